@@ -1,0 +1,79 @@
+//! The user's command line, and the defaults that it leaves room for.
+
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+/// Each default, with the flags that replace it besides its own.
+const DEFAULTS: &[(&str, &[&str])] = &[
+    ("iree-hal-target-device=local", &["iree-hal-target-backends"]),
+    ("iree-hal-local-target-device-backends=llvm-cpu", &["iree-hal-target-backends"]),
+    ("iree-llvmcpu-target-cpu=host", &["iree-llvmcpu-target-triple", "iree-llvmcpu-target-cpu-features"]),
+    ("iree-input-demote-f64-to-f32=false", &[]),
+];
+
+pub struct Arguments(Vec<OsString>);
+
+impl Arguments {
+    pub fn new(words: Vec<OsString>) -> Self {
+        Self(words)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each flag as (name, value after `=`). LLVM accepts one dash or two.
+    fn flags(&self) -> impl Iterator<Item = (&str, &str)> {
+        let flags = self.0.iter().filter_map(|word| word.to_str()?.strip_prefix('-'));
+        flags.map(|flag| flag.trim_start_matches('-')).map(|flag| flag.split_once('=').unwrap_or((flag, "")))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.flags().any(|(flag, _)| flag == name)
+    }
+
+    /// Whether the user already loads this plugin, which IREE would refuse to load twice.
+    pub fn loads(&self, plugin: &Path) -> bool {
+        let from_environment = env::var("IREE_LOAD_PLUGINS").unwrap_or_default();
+        let from_flags = self.flags().filter(|(flag, _)| *flag == "iree-load-plugin").map(|(_, path)| path);
+        from_flags.chain(from_environment.split([',', ';', ':'])).any(|path| PathBuf::from(path).file_name() == plugin.file_name())
+    }
+
+    fn input_position(&self) -> Option<usize> {
+        let follows_output_flag = |index: usize| index > 0 && ["-o", "--o"].iter().any(|flag| self.0[index - 1] == *flag);
+        (0..self.0.len()).find(|&index| !follows_output_flag(index) && Path::new(&self.0[index]).is_file())
+    }
+
+    pub fn input(&self) -> Option<&Path> {
+        Some(Path::new(&self.0[self.input_position()?]))
+    }
+
+    pub fn read_standard_input(&mut self) {
+        if let Some(index) = self.input_position() {
+            self.0[index] = "-".into();
+        }
+    }
+
+    pub fn with_defaults(&self) -> Vec<OsString> {
+        let is_open = |(default, replaced_by): &&(&str, &[&str])| {
+            !default.split('=').take(1).chain(replaced_by.iter().copied()).any(|flag| self.has(flag))
+        };
+        let defaults = DEFAULTS.iter().filter(is_open).map(|(default, _)| format!("--{default}").into());
+        defaults.chain(self.0.iter().cloned()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_flag_replaces_the_default() {
+        let given = ["-iree-input-demote-f64-to-f32", "--iree-hal-target-backends=vmvx"];
+        let words = Arguments::new(given.map(OsString::from).to_vec()).with_defaults();
+        assert_eq!(words, ["--iree-llvmcpu-target-cpu=host", given[0], given[1]]);
+    }
+}

@@ -1,0 +1,106 @@
+//! Starts the stock `iree-compile` with the collectives plugin and defaults that suit this host.
+
+mod arguments;
+mod installation;
+
+use anyhow::{Context, Result, bail};
+use arguments::Arguments;
+use installation::Installation;
+use std::{
+    env, fs,
+    io::Write,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
+    process::{Command, ExitCode, Stdio},
+};
+
+const USAGE: &str = "\
+Compiles a StableHLO program with collectives for run_rank.
+
+Usage: iree-collectives-compile IN -o OUT [any iree-compile flag]
+       iree-collectives-compile --print-plugin-path
+
+By default it targets this host's CPU and keeps f64; your flags override that.
+See `iree-compile --help` for the flags.";
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("iree-collectives-compile: error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    let mut arguments = Arguments::new(env::args_os().skip(1).collect());
+    if arguments.is_empty() {
+        bail!("no input\n\n{USAGE}");
+    }
+    if arguments.has("help") || arguments.has("h") {
+        println!("{USAGE}");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let installation = Installation::find()?;
+    if arguments.has("print-plugin-path") {
+        println!("{}", installation.plugin.display());
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let input = arguments.input().map(Path::to_owned);
+    let text_without_mark = input.as_deref().and_then(strip_byte_order_mark);
+    if text_without_mark.is_some() {
+        arguments.read_standard_input();
+    }
+    let mut command = Command::new(installation.compiler()?);
+    if !arguments.loads(&installation.plugin) {
+        command.arg(format!("--iree-load-plugin={}", installation.plugin.display()));
+    }
+    command.args(arguments.with_defaults());
+    let status = run_to_end(command, text_without_mark)?;
+
+    if let Some(input) = input.filter(|input| !status.success() && mentions_shardy(input)) {
+        let input = input.display();
+        bail!("{input} is a sharded JAX program; run `iree-collectives-import {input} -o OUT.mlir` and compile that");
+    }
+    match status.code() {
+        Some(code) => Ok(ExitCode::from(code as u8)),
+        None => bail!("iree-compile was ended by signal {}", status.signal().unwrap_or_default()),
+    }
+}
+
+fn run_to_end(mut command: Command, standard_input: Option<Vec<u8>>) -> Result<std::process::ExitStatus> {
+    let end_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?);
+    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(end_with_us) };
+    if standard_input.is_some() {
+        command.stdin(Stdio::piped());
+    }
+    let mut child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    if let Some((mut pipe, text)) = child.stdin.take().zip(standard_input) {
+        // If the compiler stops reading, its own message says why.
+        let _ = pipe.write_all(&text);
+    }
+    Ok(child.wait()?)
+}
+
+/// The text of a file that starts with a byte-order mark, which MLIR's parser rejects, as plain UTF-8.
+fn strip_byte_order_mark(path: &Path) -> Option<Vec<u8>> {
+    let mut start = [0; 3];
+    std::io::Read::read_exact(&mut fs::File::open(path).ok()?, &mut start).ok()?;
+    let from_bytes = match start {
+        [0xff, 0xfe, _] => u16::from_le_bytes,
+        [0xfe, 0xff, _] => u16::from_be_bytes,
+        _ if start == BYTE_ORDER_MARK => return Some(fs::read(path).ok()?.split_off(BYTE_ORDER_MARK.len())),
+        _ => return None,
+    };
+    let units: Vec<u16> = fs::read(path).ok()?.chunks_exact(2).skip(1).map(|pair| from_bytes([pair[0], pair[1]])).collect();
+    String::from_utf16(&units).ok().map(String::into_bytes)
+}
+
+/// IREE cannot parse the `sdy` dialect, so such input fails before the plugin can explain it.
+fn mentions_shardy(path: &Path) -> bool {
+    let bytes = fs::read(path).unwrap_or_default();
+    let markers: &[&[u8]] = if bytes.starts_with(b"ML\xefR") { &[b"sdy\0"] } else { &[b"sdy.mesh", b"#sdy.", b"sdy.manual"] };
+    markers.iter().any(|marker| bytes.windows(marker.len()).any(|window| window == *marker))
+}

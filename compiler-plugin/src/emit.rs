@@ -1,0 +1,45 @@
+//! The second pass: placeholders to IREE's channel and collective ops.
+
+mod channels;
+mod combine;
+mod divergence;
+mod exchange;
+mod host_calls;
+mod layout;
+mod order;
+mod primitive;
+
+use crate::{
+    ir::{Builder, Op, Result},
+    placeholder::Placeholder,
+    stored_manifest,
+};
+use channels::Channels;
+
+pub fn run(module: Op) -> Result {
+    let Some(mut manifest) = stored_manifest::load(module)? else { return Ok(()) };
+    let pinned = divergence::ranks_can_diverge(module, &manifest);
+    if !pinned {
+        combine::merge_small_exchanges(module, &manifest);
+    }
+
+    let mut channels = Channels::new(&manifest);
+    let mut ordered = Vec::new();
+    for (op, placeholder) in Placeholder::all_in(module) {
+        let builder = Builder::before(op);
+        match placeholder {
+            Placeholder::ReplicaId => op.replace_with(&[channels.replica_id(builder)]),
+            Placeholder::PartitionId => op.replace_with(&[channels.partition_id(builder)]),
+            Placeholder::IsRoot { grouping } => op.replace_with(&[channels.is_root(builder, grouping, op.operand(0))]),
+            Placeholder::HostRead { stream } => ordered.push(host_calls::read(op, stream, &mut manifest)),
+            Placeholder::HostWrite { stream } => ordered.push(host_calls::write(op, stream, &mut manifest)),
+            Placeholder::Exchange(it) => ordered.extend(exchange::lower(op, &it, pinned, &mut channels, &mut manifest)?),
+        }
+    }
+    order::chain(module, &ordered);
+
+    channels.declare(module)?;
+    host_calls::declare(module, &manifest)?;
+    stored_manifest::store(module, &manifest);
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! Rearranges tensors, since a HAL collective only splits and joins along the leading axis.
+
+use crate::ir::{Builder, Shaped, Size, Value};
+use melior::ir::{Type, ValueLike};
+
+/// A tensor, with a size for each of its dimensions.
+#[derive(Clone)]
+pub struct SizedTensor<'c> {
+    pub value: Value<'c>,
+    pub sizes: Vec<Size<'c>>,
+}
+
+impl<'c> SizedTensor<'c> {
+    pub fn of(builder: Builder<'c>, value: Value<'c>) -> Self {
+        Self { value, sizes: builder.sizes_of(value) }
+    }
+
+    pub fn empty(builder: Builder<'c>, element: Type<'c>, sizes: &[Size<'c>]) -> Self {
+        let value = builder.op("tensor.empty", &Size::dynamic_values(sizes)).value(tensor_type(element, sizes));
+        Self { value, sizes: sizes.to_vec() }
+    }
+
+    pub fn element(&self) -> Type<'c> {
+        Shaped::of(self.value).element
+    }
+
+    pub fn dynamic_sizes(&self) -> Vec<Value<'c>> {
+        Size::dynamic_values(&self.sizes)
+    }
+
+    /// The same bytes under another shape and element type. This copies nothing.
+    pub fn view(&self, builder: Builder<'c>, element: Type<'c>, sizes: &[Size<'c>]) -> Self {
+        let result = tensor_type(element, sizes);
+        if result == self.value.r#type() && self.dynamic_sizes().is_empty() {
+            return self.clone();
+        }
+        let name = if element == self.element() { "flow.tensor.reshape" } else { "flow.tensor.bitcast" };
+        let operands: [&[Value]; 3] = [&[self.value], &self.dynamic_sizes(), &Size::dynamic_values(sizes)];
+        Self { value: builder.op(name, &[]).segments(&operands).value(result), sizes: sizes.to_vec() }
+    }
+
+    pub fn reshape(&self, builder: Builder<'c>, sizes: &[Size<'c>]) -> Self {
+        self.view(builder, self.element(), sizes)
+    }
+
+    /// Sees the tensor as `[a, b, inner]`, and puts its elements in the order `[b, a, inner]`.
+    pub fn swap_blocks(&self, builder: Builder<'c>, [a, b, inner]: [Size<'c>; 3]) -> Self {
+        if a.known() == Some(1) || b.known() == Some(1) {
+            return self.clone();
+        }
+        let (source, target) = (self.reshape(builder, &[a, b, inner]), Self::empty(builder, self.element(), &[b, a, inner]));
+        let transpose = (builder.op("linalg.transpose", &[source.value, target.value]))
+            .i64_array("permutation", &[1, 0, 2])
+            .regions(vec![builder.region(&[self.element(); 2], "linalg.yield")])
+            .insert(&[target.value.r#type()]);
+        let body = transpose.blocks()[0];
+        body.terminator().set_operands(&body.arguments()[..1]);
+        Self { value: transpose.result(0), ..target }
+    }
+}
+
+pub fn tensor_type<'c>(element: Type<'c>, sizes: &[Size<'c>]) -> Type<'c> {
+    Shaped { element, shape: sizes.iter().map(|size| size.known()).collect() }.to_type()
+}

@@ -1,0 +1,82 @@
+//! The ops that carry a communication from the first pass to the second.
+//!
+//! They belong to no registered dialect, so IREE's input conversion neither removes nor reorders
+//! them, and still converts their element types. Their tensors are signless.
+
+use crate::ir::{Builder, Op, Value};
+use manifest::{Kind, Reducer};
+use melior::ir::Type;
+use serde::{Deserialize, Serialize};
+
+const NAME: &str = "collectives.placeholder";
+const PAYLOAD: &str = "payload";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Placeholder {
+    /// `(tensor, [root: i32]) -> tensor`
+    Exchange(Exchange),
+    /// `() -> i32`
+    ReplicaId,
+    /// `() -> i32`
+    PartitionId,
+    /// `(root: i32) -> i1`: whether this rank is in a listed group, at position `root`.
+    IsRoot { grouping: usize },
+    /// `() -> tensor`
+    HostRead { stream: usize },
+    /// `(tensor) -> ()`
+    HostWrite { stream: usize },
+}
+
+/// One HAL collective, with the rearrangement around it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub kind: Kind,
+    /// Index into the manifest's groupings.
+    pub grouping: usize,
+    pub reducer: Option<Reducer>,
+    pub unsigned: bool,
+    /// The operand axis that is cut into one part for each member.
+    pub split_axis: Option<usize>,
+    /// How the parts from the members make the result.
+    pub join: Option<Join>,
+    pub route: Option<Route>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Join {
+    Concatenate(usize),
+    /// Along a new leading axis.
+    Stack,
+}
+
+/// Who sends to whom in a `send_recv`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    /// Whether the ids are partitions, not replicas.
+    pub across_partitions: bool,
+    /// (source, target)
+    pub pairs: Vec<(usize, usize)>,
+    pub sends: bool,
+    pub receives: bool,
+}
+
+impl Exchange {
+    pub fn new(kind: Kind, grouping: usize) -> Self {
+        Self { kind, grouping, reducer: None, unsigned: false, split_axis: None, join: None, route: None }
+    }
+}
+
+impl Placeholder {
+    pub fn of(op: Op) -> Option<Self> {
+        op.is(NAME).then(|| serde_json::from_str(op.string(PAYLOAD)?).ok())?
+    }
+
+    pub fn all_in(root: Op) -> Vec<(Op, Self)> {
+        root.walk().into_iter().filter_map(|op| Some((op, Self::of(op)?))).collect()
+    }
+
+    pub fn insert<'c>(&self, builder: Builder<'c>, operands: &[Value<'c>], results: &[Type<'c>]) -> Op<'c> {
+        let payload = serde_json::to_string(self).expect("placeholders hold no maps");
+        builder.op(NAME, operands).string(PAYLOAD, &payload).insert(results)
+    }
+}

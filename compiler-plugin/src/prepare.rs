@@ -1,0 +1,64 @@
+//! The first pass: StableHLO communication ops to placeholders.
+
+mod asynchronous;
+mod collective;
+mod elements;
+mod fold;
+mod grid;
+mod groups;
+mod host_streams;
+mod mesh_axes;
+mod point_to_point;
+mod sharding;
+mod tokens;
+mod vhlo;
+
+use crate::{
+    ir::{Builder, Op, Result},
+    placeholder::Placeholder,
+    stored_manifest,
+};
+use groups::Communication;
+use manifest::Manifest;
+
+pub fn run(module: Op) -> Result {
+    if stored_manifest::load(module)?.is_some() {
+        return Ok(());
+    }
+    vhlo::to_stablehlo(module)?;
+    sharding::refuse_unpartitioned(module)?;
+    asynchronous::make_synchronous(module)?;
+    // Inlining puts each send beside its recv, and dead functions must not constrain the grid.
+    if module.walk().into_iter().any(groups::communicates) && !module.run_pipeline("inline{default-pipeline=},symbol-dce") {
+        return Err(module.error("could not be inlined"));
+    }
+
+    let mut communications = Vec::new();
+    for op in module.walk() {
+        communications.extend(Communication::read(module, op)?);
+    }
+    let mut manifest = Manifest::new(grid::settle(module, &mut communications)?);
+
+    let (transfers, collectives) = communications.iter().partition::<Vec<_>, _>(|it| it.pairs().is_some());
+    point_to_point::lower(module, &transfers, &mut manifest)?;
+    for communication in collectives {
+        collective::lower(communication, &mut manifest)?;
+    }
+    host_streams::lower(module, &mut manifest)?;
+    lower_ids(module);
+    tokens::remove(module);
+    sharding::record(module, &mut manifest)?;
+    stored_manifest::store(module, &manifest);
+    Ok(())
+}
+
+fn lower_ids(module: Op) {
+    for (name, id) in [("stablehlo.replica_id", Placeholder::ReplicaId), ("stablehlo.partition_id", Placeholder::PartitionId)] {
+        for op in module.find_all(name) {
+            let builder = Builder::before(op);
+            let scalar = id.insert(builder, &[], &[builder.parse_type("i32")]).result(0);
+            let tensor = builder.op("tensor.from_elements", &[scalar]).value(builder.parse_type("tensor<i32>"));
+            op.replace_with(&[elements::from_wire(builder, tensor, builder.parse_type("ui32"))]);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Lowers the collectives that work on replica groups, one tensor at a time.
+
+use super::{
+    elements, fold,
+    groups::{Communication, OpKind},
+};
+use crate::{
+    ir::{Builder, Result, Shaped, Value},
+    placeholder::{Exchange, Join, Placeholder},
+};
+use manifest::{Kind, Manifest};
+use melior::ir::ValueLike;
+
+pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> Result<'c> {
+    let op = communication.op;
+    let builder = Builder::before(op);
+    let (mut operands, results) = (op.operands(), op.results());
+    let roots = if op.flag("has_dynamic_root") { operands.pop() } else { None };
+    if operands.len() != results.len() || roots.is_some_and(|roots| Shaped::of(roots).shape.len() != 1) {
+        return Err(op.error("needs one result, and with has_dynamic_root one root, for each operand"));
+    }
+    let group_size = communication.grouping.group_size(manifest.grid);
+    let is_identity = group_size == Some(1) && communication.grouping.covers(manifest.grid);
+
+    let mut replacements = Vec::new();
+    for (index, (operand, result)) in operands.into_iter().zip(results).enumerate() {
+        let result_type = Shaped::of(result);
+        let mut exchange = describe(communication)?;
+        check_shapes(communication, &exchange, group_size, &Shaped::of(operand), &result_type)?;
+        let promoted = elements::convert(builder, operand, result_type.element);
+        manifest.keeps_subnormals |= promoted != operand && !result_type.is_integer();
+        if is_identity {
+            replacements.push(builder.cast(promoted, result.r#type()));
+            continue;
+        }
+        exchange.grouping = manifest.intern(&communication.grouping);
+        let root = matches!(exchange.kind, Kind::Broadcast | Kind::Reduce).then(|| root_position(builder, roots, index));
+        exchange.reducer = exchange.kind.reduces().then(|| fold::native_reducer(op, &result_type)).flatten();
+        replacements.push(if exchange.kind.reduces() && exchange.reducer.is_none() {
+            if op.blocks().is_empty() {
+                return Err(op.error("does not support this element type; use stablehlo.all_reduce"));
+            }
+            manifest.keeps_subnormals |= !result_type.is_integer();
+            let stacked = stack_parts(builder, &exchange, group_size, promoted, &result_type);
+            let mut folded = fold::fold_leading_axis(builder, op, stacked);
+            if let Some(root) = root {
+                let is_root = Placeholder::IsRoot { grouping: exchange.grouping };
+                folded = fold::zeros_unless(builder, is_root.insert(builder, &[root], &[builder.parse_type("i1")]).result(0), folded);
+            }
+            folded
+        } else {
+            elements::exchange(builder, exchange, promoted, root, &result_type)
+        });
+    }
+    op.replace_with(&replacements);
+    Ok(())
+}
+
+/// The op's kind and axes; the grouping and the reducer are still to be filled in.
+fn describe<'c>(communication: &Communication<'c>) -> Result<'c, Exchange> {
+    let axis = |name| communication.axis(name);
+    let (kind, split_axis, join_axis) = match communication.kind {
+        OpKind::AllGather => (Kind::AllGather, None, Some(axis("all_gather_dim")?)),
+        OpKind::AllReduce => (Kind::AllReduce, None, None),
+        OpKind::AllToAll => (Kind::AllToAll, Some(axis("split_dimension")?), Some(axis("concat_dimension")?)),
+        OpKind::ReduceScatter => (Kind::ReduceScatter, Some(axis("scatter_dimension")?), None),
+        OpKind::Broadcast => (Kind::Broadcast, None, None),
+        OpKind::Reduce => (Kind::Reduce, None, None),
+        OpKind::Permute | OpKind::Send | OpKind::Recv => unreachable!("these are lowered by point_to_point"),
+    };
+    Ok(Exchange { split_axis, join: join_axis.map(Join::Concatenate), ..Exchange::new(kind, 0) })
+}
+
+/// StableHLO's verifier does not know the group size, so it cannot make these checks.
+fn check_shapes<'c>(
+    communication: &Communication<'c>,
+    exchange: &Exchange,
+    group_size: Option<usize>,
+    operand: &Shaped<'c>,
+    result: &Shaped<'c>,
+) -> Result<'c> {
+    let op = communication.op;
+    let mut shape = operand.shape.clone();
+    if let Some((size, count)) = group_size.zip(op.integer("split_count")).filter(|(size, count)| *size as i64 != *count) {
+        return Err(op.error(format!("has split_count {count}, but groups of {size}")));
+    }
+    if let Some(axis) = exchange.split_axis {
+        let known = shape[axis].zip(group_size);
+        if let Some((length, size)) = known.filter(|(length, size)| !length.is_multiple_of(*size)) {
+            return Err(op.error(format!("cannot split a dimension of {length} among groups of {size}")));
+        }
+        shape[axis] = known.map(|(length, size)| length / size);
+    }
+    if let Some(Join::Concatenate(axis)) = exchange.join {
+        shape[axis] = shape[axis].zip(group_size).map(|(length, size)| length * size);
+    }
+    let agree = |(left, right): (&Option<usize>, &Option<usize>)| left.zip(*right).is_none_or(|(left, right)| left == right);
+    let same_element = exchange.kind.reduces() || operand.element == result.element;
+    if shape.len() != result.shape.len() || !shape.iter().zip(&result.shape).all(agree) || !same_element {
+        let expected = if same_element { result } else { operand }.with_shape(shape).to_type();
+        return Err(op.error(format!("gives {expected} with these groups, but declares {}", result.to_type())));
+    }
+    Ok(())
+}
+
+fn root_position<'c>(builder: Builder<'c>, roots: Option<Value<'c>>, index: usize) -> Value<'c> {
+    match roots {
+        Some(roots) => {
+            let roots = elements::convert(builder, roots, builder.parse_type("i32"));
+            builder.op("tensor.extract", &[roots, builder.constant(index, "index")]).value(builder.parse_type("i32"))
+        }
+        None => builder.constant(0, "i32"),
+    }
+}
+
+/// Brings together, in group order, every member's contribution to this rank's result.
+fn stack_parts<'c>(
+    builder: Builder<'c>,
+    reduction: &Exchange,
+    group_size: Option<usize>,
+    tensor: Value<'c>,
+    result: &Shaped<'c>,
+) -> Value<'c> {
+    let kind = if reduction.split_axis.is_some() { Kind::AllToAll } else { Kind::AllGather };
+    let stacked = result.with_shape([group_size].into_iter().chain(result.shape.iter().copied()));
+    elements::exchange(builder, Exchange { kind, join: Some(Join::Stack), ..reduction.clone() }, tensor, None, &stacked)
+}

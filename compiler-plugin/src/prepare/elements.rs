@@ -1,0 +1,65 @@
+//! Converts element types to and from those that a placeholder can carry.
+
+use crate::{
+    ir::{Builder, Shaped, Value},
+    placeholder::{Exchange, Placeholder},
+};
+use melior::ir::Type;
+
+/// The width of an integer or float type, from its name: `ui4`, `bf16`, `f8E5M2`.
+fn bits(name: &str) -> Option<usize> {
+    name.trim_start_matches(char::is_alphabetic).split(char::is_alphabetic).next()?.parse().ok()
+}
+
+/// Whether IREE stores each element in whole bytes of its own. It gives an `i1` one byte.
+pub fn fills_bytes(tensor: &Shaped) -> bool {
+    let name = tensor.element_name();
+    name != "tf32" && bits(&name).is_none_or(|bits| bits == 1 || bits >= 8)
+}
+
+pub fn convert<'c>(builder: Builder<'c>, tensor: Value<'c>, element: Type<'c>) -> Value<'c> {
+    change_element(builder, "stablehlo.convert", tensor, element)
+}
+
+fn change_element<'c>(builder: Builder<'c>, op: &str, tensor: Value<'c>, element: Type<'c>) -> Value<'c> {
+    let from = Shaped::of(tensor);
+    if from.element == element { tensor } else { builder.op(op, &[tensor]).value(from.with_element(element).to_type()) }
+}
+
+/// The signless, byte-sized type in which a tensor's elements travel.
+pub fn wire_element<'c>(builder: Builder<'c>, tensor: &Shaped<'c>) -> Type<'c> {
+    match (fills_bytes(tensor), tensor.is_integer()) {
+        (false, true) => builder.parse_type("i8"),
+        (false, false) => builder.parse_type("f32"),
+        (true, true) => builder.parse_type(tensor.element_name().trim_start_matches('u')),
+        (true, false) => tensor.element,
+    }
+}
+
+pub fn to_wire<'c>(builder: Builder<'c>, tensor: Value<'c>) -> Value<'c> {
+    let from = Shaped::of(tensor);
+    change_element(builder, wire_conversion(&from), tensor, wire_element(builder, &from))
+}
+
+pub fn from_wire<'c>(builder: Builder<'c>, tensor: Value<'c>, element: Type<'c>) -> Value<'c> {
+    change_element(builder, wire_conversion(&Shaped::of(tensor).with_element(element)), tensor, element)
+}
+
+fn wire_conversion(tensor: &Shaped) -> &'static str {
+    if fills_bytes(tensor) { "stablehlo.bitcast_convert" } else { "stablehlo.convert" }
+}
+
+/// Inserts `exchange` on a tensor of any element type.
+pub fn exchange<'c>(
+    builder: Builder<'c>,
+    exchange: Exchange,
+    tensor: Value<'c>,
+    root: Option<Value<'c>>,
+    result: &Shaped<'c>,
+) -> Value<'c> {
+    let unsigned = exchange.reducer.is_some() && result.element_name().starts_with('u');
+    let operands: Vec<Value> = [to_wire(builder, tensor)].into_iter().chain(root).collect();
+    let wire_result = result.with_element(wire_element(builder, result)).to_type();
+    let placeholder = Placeholder::Exchange(Exchange { unsigned, ..exchange }).insert(builder, &operands, &[wire_result]);
+    from_wire(builder, placeholder.result(0), result.element)
+}

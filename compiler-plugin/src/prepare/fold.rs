@@ -1,0 +1,82 @@
+//! Reducer regions: recognises those that a channel has, and folds the rest in compiled code.
+
+use super::elements;
+use crate::ir::{Builder, Op, Shaped, Size, Value};
+use manifest::Reducer;
+use melior::ir::{Region, ValueLike};
+
+/// The channel's reducer for `op`'s region on `tensor`'s elements, if there is one.
+pub fn native_reducer(op: Op, tensor: &Shaped) -> Option<Reducer> {
+    let name = match op.blocks()[..] {
+        [] => "stablehlo.add".into(), // cross-replica-sum
+        [body] => {
+            let ([combine, returned], [left, right]) = (&body.ops()[..], &body.arguments()[..]) else { return None };
+            let operands = combine.operands();
+            let on_both = operands == [*left, *right] || operands == [*right, *left];
+            (on_both && returned.operands() == combine.results()).then(|| combine.name())?
+        }
+        _ => return None,
+    };
+    let element = tensor.element_name();
+    match (name.strip_prefix("stablehlo.")?, element.as_str()) {
+        ("or" | "add" | "maximum", "i1") => Some(Reducer::Maximum),
+        ("and" | "multiply" | "minimum", "i1") => Some(Reducer::Minimum),
+        _ if element.starts_with("f8") || !elements::fills_bytes(tensor) => None,
+        ("add", _) => Some(Reducer::Sum),
+        _ if tensor.is_complex() => None,
+        ("multiply", _) => Some(Reducer::Product),
+        ("minimum", _) => Some(Reducer::Minimum),
+        ("maximum", _) => Some(Reducer::Maximum),
+        _ => None,
+    }
+}
+
+/// Folds `stacked` along its leading axis, left to right, with `op`'s region.
+pub fn fold_leading_axis<'c>(builder: Builder<'c>, op: Op<'c>, stacked: Value<'c>) -> Value<'c> {
+    let sizes = builder.sizes_of(stacked);
+    let whole = Shaped::of(stacked);
+    let row_type = whole.with_shape(whole.shape[1..].iter().copied());
+    let row = |builder: Builder<'c>, index| {
+        // IREE converts `tensor` ops only on signless types.
+        let wire_row = row_type.with_element(elements::wire_element(builder, &row_type)).to_type();
+        let (mut offsets, mut lengths) = (vec![Size::Static(0); sizes.len()], sizes.clone());
+        (offsets[0], lengths[0]) = (index, Size::Static(1));
+        let slice = builder.slice(&[elements::to_wire(builder, stacked)], &offsets, &lengths, wire_row);
+        elements::from_wire(builder, slice, row_type.element)
+    };
+
+    let (first, one) = (row(builder, Size::Static(0)), builder.constant(1, "index"));
+    let body = builder.region(&[one.r#type(), first.r#type()], "scf.yield");
+    let fold = builder.op("scf.for", &[one, builder.index(sizes[0]), one, first]).regions(vec![body]).insert(&[first.r#type()]);
+    let (end, arguments) = (fold.blocks()[0].terminator(), fold.blocks()[0].arguments());
+    let inner = Builder::before(end);
+    end.set_operands(&[map(inner, &[arguments[1], row(inner, Size::Dynamic(arguments[0]))], op.clone_regions()).result(0)]);
+    fold.result(0)
+}
+
+/// `tensor` where the `i1` scalar `keep` holds, and zeros elsewhere.
+pub fn zeros_unless<'c>(builder: Builder<'c>, keep: Value<'c>, tensor: Value<'c>) -> Value<'c> {
+    let scalar = Shaped::of(tensor).with_shape([]);
+    let scalar_type = scalar.to_type();
+    let sizes = builder.sizes_of(tensor);
+    let mask_type = Shaped::of(tensor).with_element(builder.parse_type("i1")).to_type();
+    let mask = builder.op("flow.tensor.splat", &[&[keep][..], &Size::dynamic_values(&sizes)].concat()).value(mask_type);
+
+    let region = builder.region(&[scalar_type, builder.parse_type("tensor<i1>")], "stablehlo.return");
+    let masked = map(builder, &[tensor, mask], vec![region]);
+    let (end, arguments) = (masked.blocks()[0].terminator(), masked.blocks()[0].arguments());
+    let inner = Builder::before(end);
+    let zero = match (scalar.is_complex(), scalar.is_integer()) {
+        (true, _) => "(0.0, 0.0)",
+        (_, true) => "0",
+        _ => "0.0",
+    };
+    let zero = inner.op("stablehlo.constant", &[]).attr("value", format!("dense<{zero}> : {scalar_type}")).value(scalar_type);
+    end.set_operands(&[inner.op("stablehlo.select", &[arguments[1], arguments[0], zero]).value(scalar_type)]);
+    masked.result(0)
+}
+
+fn map<'c>(builder: Builder<'c>, tensors: &[Value<'c>], region: Vec<Region<'c>>) -> Op<'c> {
+    let axes: Vec<i64> = (0..Shaped::of(tensors[0]).shape.len() as i64).collect();
+    builder.op("stablehlo.map", tensors).i64_array("dimensions", &axes).regions(region).insert(&[tensors[0].r#type()])
+}

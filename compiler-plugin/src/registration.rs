@@ -1,0 +1,215 @@
+//! Registers the passes with `iree-compile`, whose plugin interface is C++.
+//!
+//! The objects below copy the Itanium-ABI layout of the classes in IREE's `PluginAPI/Client.h`.
+//! IREE compares a hash of those headers before it uses a plugin, and we answer with a hash only
+//! for the releases whose layout was checked.
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+compile_error!("the plugin follows the x86-64 Linux C++ calling convention");
+
+use crate::pass;
+use melior::ContextRef;
+use mlir_sys::{MlirContext, MlirOpPassManager, mlirOpPassManagerAddOwnedPass};
+use object::{Object, ObjectSymbol};
+use std::{
+    error::Error,
+    ffi::{CStr, c_char, c_int, c_void},
+    fs::File,
+    mem::{MaybeUninit, transmute},
+    ptr,
+    sync::OnceLock,
+};
+
+/// Each supported release, with the hash of its plugin headers.
+const RELEASES: &[(&str, u64)] = &[("3.14.0", 0x7d74_1bbc_ef44_3127), ("3.13.0", 0x2749_3ee2_eddc_0611)];
+const PLUGIN_ID: &CStr = c"collectives";
+
+const REVISION_SYMBOL: &str = "_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev";
+const REGISTER_SYMBOL: &str = "_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE";
+
+#[repr(C)]
+pub struct PluginInfo {
+    headers_hash: u64,
+    id: *const c_char,
+    version: *const c_char,
+    register: unsafe extern "C" fn(registrar: *mut c_void) -> bool,
+}
+
+/// libstdc++'s `std::string`.
+#[repr(C)]
+struct CxxString {
+    data: *const c_char,
+    length: usize,
+    storage: [u8; 16],
+}
+
+#[repr(C)]
+struct Registration {
+    vtable: &'static RegistrationVtable,
+    id: CxxString,
+}
+
+#[repr(C)]
+struct RegistrationVtable {
+    destructors: [extern "C" fn(); 2],
+    activation_policy: extern "C" fn() -> c_int,
+    /// `globalInitialize`, `registerPasses`, `initializeCLI`, `registerGlobalDialects`.
+    global_hooks: [extern "C" fn(); 4],
+    create_session: unsafe extern "C" fn(result: *mut *mut Session) -> *mut *mut Session,
+}
+
+#[repr(C)]
+struct Session {
+    vtable: &'static SessionVtable,
+    context: *mut c_void,
+}
+
+#[repr(C)]
+struct SessionVtable {
+    destruct: extern "C" fn(),
+    delete: unsafe extern "C" fn(*mut Session),
+    register_dialects: extern "C" fn(),
+    extend_input_preprocessing: unsafe extern "C" fn(*mut Session, *mut c_void),
+    populate_input_types: [extern "C" fn(); 2],
+    extend_custom_input: extern "C" fn() -> bool,
+    extend_preprocessing: unsafe extern "C" fn(*mut Session, *mut c_void),
+    /// `populateHALTargetDevices`, `populateHALTargetBackends`, `onRegisterDialects`.
+    unused_hooks: [extern "C" fn(); 3],
+    on_activate: unsafe extern "C" fn(*mut Session) -> bool,
+}
+
+static REGISTRATION_VTABLE: RegistrationVtable = RegistrationVtable {
+    destructors: [nothing; 2],
+    activation_policy: activated_by_default,
+    global_hooks: [nothing; 4],
+    create_session,
+};
+
+static SESSION_VTABLE: SessionVtable = SessionVtable {
+    destruct: nothing,
+    delete: delete_session,
+    register_dialects: nothing,
+    extend_input_preprocessing: add_prepare_pass,
+    populate_input_types: [nothing; 2],
+    extend_custom_input: no,
+    extend_preprocessing: add_emit_pass,
+    unused_hooks: [nothing; 3],
+    on_activate,
+};
+
+type RegisterPlugin = unsafe extern "C" fn(registrar: *mut c_void, unique_ptr: *mut *mut Registration);
+static REGISTER_PLUGIN: OnceLock<RegisterPlugin> = OnceLock::new();
+
+/// The entry point that `--iree-load-plugin` and `IREE_LOAD_PLUGINS` look for.
+#[unsafe(no_mangle)]
+pub extern "C" fn iree_get_compiler_plugin_info() -> *const PluginInfo {
+    match bind_to_compiler() {
+        Ok(headers_hash) => Box::into_raw(Box::new(PluginInfo {
+            headers_hash,
+            id: PLUGIN_ID.as_ptr(),
+            version: concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast(),
+            register,
+        })),
+        Err(error) => {
+            eprintln!("error: iree-collectives: {error}");
+            // If we returned, IREE could carry on without us and miscompile the collectives.
+            std::process::exit(1)
+        }
+    }
+}
+
+/// Finds the functions we need in the running compiler, and returns the hash of its plugin headers.
+fn bind_to_compiler() -> Result<u64, Box<dyn Error>> {
+    let [revision, register] = unexported_functions([REVISION_SYMBOL, REGISTER_SYMBOL])?;
+    let mut text = MaybeUninit::<CxxString>::uninit();
+    // SAFETY: the mangled name fixes the signature `std::string ()`, which returns through a pointer.
+    let revision = unsafe {
+        transmute::<usize, unsafe extern "C" fn(*mut CxxString)>(revision)(text.as_mut_ptr());
+        CStr::from_ptr(text.assume_init_ref().data).to_string_lossy().into_owned()
+    };
+    let release = revision.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
+    let Some((_, hash)) = RELEASES.iter().find(|(supported, _)| *supported == release) else {
+        let newest = RELEASES[0].0;
+        return Err(format!("IREE {revision} is not supported; pip install iree-base-compiler=={newest}").into());
+    };
+    // SAFETY: the mangled name fixes the signature; a `unique_ptr` argument is passed by address.
+    REGISTER_PLUGIN.get_or_init(|| unsafe { transmute::<usize, RegisterPlugin>(register) });
+    Ok(*hash)
+}
+
+/// The addresses of functions that `libIREECompiler.so` lists only in its `.symtab`.
+fn unexported_functions<const N: usize>(names: [&str; N]) -> Result<[usize; N], Box<dyn Error>> {
+    let mut library = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: `dladdr` fills `library` when it succeeds, and the path lives as long as the library.
+    let (path, base) = unsafe {
+        if libc::dladdr(mlirOpPassManagerAddOwnedPass as *const c_void, library.as_mut_ptr()) == 0 {
+            return Err("cannot find the IREE compiler library in this process".into());
+        }
+        let library = library.assume_init();
+        (CStr::from_ptr(library.dli_fname).to_str()?, library.dli_fbase as usize)
+    };
+    // SAFETY: the loader maps this same file, so the process already relies on it not changing.
+    let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
+    let elf = object::File::parse(&*bytes)?;
+    let mut addresses = [0; N];
+    for symbol in elf.symbols() {
+        let name = symbol.name_bytes().unwrap_or_default();
+        if let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name) {
+            addresses[index] = base + symbol.address() as usize;
+        }
+    }
+    if addresses.contains(&0) {
+        return Err(format!("{path} is stripped or unsupported; use iree-base-compiler from PyPI").into());
+    }
+    Ok(addresses)
+}
+
+unsafe extern "C" fn register(registrar: *mut c_void) -> bool {
+    let Some(register_plugin) = REGISTER_PLUGIN.get() else { return false };
+    let id = CxxString { data: PLUGIN_ID.as_ptr(), length: PLUGIN_ID.count_bytes(), storage: [0; 16] };
+    let mut registration = Box::into_raw(Box::new(Registration { vtable: &REGISTRATION_VTABLE, id }));
+    // SAFETY: IREE passed its registrar. The destructors do nothing, so the static id is never freed.
+    unsafe { register_plugin(registrar, &mut registration) };
+    true
+}
+
+extern "C" fn nothing() {}
+
+extern "C" fn no() -> bool {
+    false
+}
+
+extern "C" fn activated_by_default() -> c_int {
+    1
+}
+
+unsafe extern "C" fn create_session(result: *mut *mut Session) -> *mut *mut Session {
+    let session = Box::new(Session { vtable: &SESSION_VTABLE, context: ptr::null_mut() });
+    // SAFETY: `result` is the caller's slot for the returned `unique_ptr`.
+    unsafe { result.write(Box::into_raw(session)) };
+    result
+}
+
+unsafe extern "C" fn delete_session(session: *mut Session) {
+    // SAFETY: `create_session` boxed it, and its `unique_ptr` deletes it once.
+    drop(unsafe { Box::from_raw(session) });
+}
+
+unsafe extern "C" fn on_activate(session: *mut Session) -> bool {
+    // SAFETY: IREE sets the session's context before it activates the session.
+    unsafe {
+        let context = ContextRef::from_raw(MlirContext { ptr: (*session).context });
+        pass::set_up(context.to_ref());
+    }
+    true
+}
+
+unsafe extern "C" fn add_prepare_pass(_: *mut Session, manager: *mut c_void) {
+    // SAFETY: IREE passes a live `OpPassManager`, which takes ownership of the pass.
+    unsafe { mlirOpPassManagerAddOwnedPass(MlirOpPassManager { ptr: manager }, pass::prepare().to_raw()) }
+}
+
+unsafe extern "C" fn add_emit_pass(_: *mut Session, manager: *mut c_void) {
+    // SAFETY: as in `add_prepare_pass`.
+    unsafe { mlirOpPassManagerAddOwnedPass(MlirOpPassManager { ptr: manager }, pass::emit().to_raw()) }
+}
