@@ -33,7 +33,9 @@ pub fn run(module: Op) -> Result {
             Placeholder::IsRoot { grouping } => op.replace_with(&[channels.is_root(builder, grouping, op.operand(0))]),
             Placeholder::HostRead { stream } => ordered.push(host_calls::read(op, stream, &mut manifest)),
             Placeholder::HostWrite { stream } => ordered.push(host_calls::write(op, stream, &mut manifest)),
-            Placeholder::Exchange(it) => ordered.extend(exchange::lower(op, &it, pinned, &mut channels, &mut manifest)?),
+            Placeholder::Exchange(it) => {
+                ordered.extend(exchange::lower(op, &it, pinned, &mut channels, &mut manifest)?)
+            }
         }
     }
     order::chain(module, &ordered);

@@ -29,7 +29,9 @@ pub fn run(module: Op) -> Result {
     sharding::refuse_unpartitioned(module)?;
     asynchronous::make_synchronous(module)?;
     // Inlining puts each send beside its recv, and dead functions must not constrain the grid.
-    if module.walk().into_iter().any(groups::communicates) && !module.run_pipeline("inline{default-pipeline=},symbol-dce") {
+    if module.walk().into_iter().any(groups::communicates)
+        && !module.run_pipeline("inline{default-pipeline=},symbol-dce")
+    {
         return Err(module.error("could not be inlined"));
     }
 
@@ -53,7 +55,9 @@ pub fn run(module: Op) -> Result {
 }
 
 fn lower_ids(module: Op) {
-    for (name, id) in [("stablehlo.replica_id", Placeholder::ReplicaId), ("stablehlo.partition_id", Placeholder::PartitionId)] {
+    for (name, id) in
+        [("stablehlo.replica_id", Placeholder::ReplicaId), ("stablehlo.partition_id", Placeholder::PartitionId)]
+    {
         for op in module.find_all(name) {
             let builder = Builder::before(op);
             let scalar = id.insert(builder, &[], &[builder.parse_type("i32")]).result(0);

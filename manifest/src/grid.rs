@@ -104,7 +104,8 @@ impl Grouping {
     /// The size of every group, if they have one size and it does not depend on the launch.
     pub fn group_size(&self, grid: Grid) -> Option<usize> {
         let ids = self.groups.first().map(Vec::len).or(self.strategy.id_count(grid))?;
-        let ranks_per_id = if self.strategy == Strategy::CrossReplicaAndPartition { grid.partitions.exact()? } else { 1 };
+        let ranks_per_id =
+            if self.strategy == Strategy::CrossReplicaAndPartition { grid.partitions.exact()? } else { 1 };
         self.groups.iter().all(|group| group.len() == ids).then_some(ids * ranks_per_id)
     }
 
@@ -121,7 +122,9 @@ impl Grouping {
         };
         normal.groups.sort();
         let is_everyone = match (normal.strategy, &normal.groups[..]) {
-            (Strategy::FlattenedIds, [only]) => grid.fixed().is_some() && only.iter().copied().eq(0..grid.fewest_ranks()),
+            (Strategy::FlattenedIds, [only]) => {
+                grid.fixed().is_some() && only.iter().copied().eq(0..grid.fewest_ranks())
+            }
             (Strategy::CrossReplica | Strategy::CrossReplicaAndPartition, []) => grid.partitions.exact() == Some(1),
             (Strategy::CrossPartition, []) => grid.replicas.exact() == Some(1),
             _ => false,

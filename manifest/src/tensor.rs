@@ -70,7 +70,8 @@ impl TensorType {
     }
 
     pub fn admits_shape(&self, shape: &[usize]) -> bool {
-        self.shape.len() == shape.len() && self.shape.iter().zip(shape).all(|(want, got)| want.is_none_or(|n| n == *got))
+        self.shape.len() == shape.len()
+            && self.shape.iter().zip(shape).all(|(want, got)| want.is_none_or(|n| n == *got))
     }
 }
 

@@ -39,11 +39,14 @@ impl Arguments {
     pub fn loads(&self, plugin: &Path) -> bool {
         let from_environment = env::var("IREE_LOAD_PLUGINS").unwrap_or_default();
         let from_flags = self.flags().filter(|(flag, _)| *flag == "iree-load-plugin").map(|(_, path)| path);
-        from_flags.chain(from_environment.split([',', ';', ':'])).any(|path| PathBuf::from(path).file_name() == plugin.file_name())
+        from_flags
+            .chain(from_environment.split([',', ';', ':']))
+            .any(|path| PathBuf::from(path).file_name() == plugin.file_name())
     }
 
     fn input_position(&self) -> Option<usize> {
-        let follows_output_flag = |index: usize| index > 0 && ["-o", "--o"].iter().any(|flag| self.0[index - 1] == *flag);
+        let follows_output_flag =
+            |index: usize| index > 0 && ["-o", "--o"].iter().any(|flag| self.0[index - 1] == *flag);
         (0..self.0.len()).find(|&index| !follows_output_flag(index) && Path::new(&self.0[index]).is_file())
     }
 

@@ -94,13 +94,15 @@ fn strip_byte_order_mark(path: &Path) -> Option<Vec<u8>> {
         _ if start == BYTE_ORDER_MARK => return Some(fs::read(path).ok()?.split_off(BYTE_ORDER_MARK.len())),
         _ => return None,
     };
-    let units: Vec<u16> = fs::read(path).ok()?.chunks_exact(2).skip(1).map(|pair| from_bytes([pair[0], pair[1]])).collect();
+    let units: Vec<u16> =
+        fs::read(path).ok()?.chunks_exact(2).skip(1).map(|pair| from_bytes([pair[0], pair[1]])).collect();
     String::from_utf16(&units).ok().map(String::into_bytes)
 }
 
 /// IREE cannot parse the `sdy` dialect, so such input fails before the plugin can explain it.
 fn mentions_shardy(path: &Path) -> bool {
     let bytes = fs::read(path).unwrap_or_default();
-    let markers: &[&[u8]] = if bytes.starts_with(b"ML\xefR") { &[b"sdy\0"] } else { &[b"sdy.mesh", b"#sdy.", b"sdy.manual"] };
+    let markers: &[&[u8]] =
+        if bytes.starts_with(b"ML\xefR") { &[b"sdy\0"] } else { &[b"sdy.mesh", b"#sdy.", b"sdy.manual"] };
     markers.iter().any(|marker| bytes.windows(marker.len()).any(|window| window == *marker))
 }

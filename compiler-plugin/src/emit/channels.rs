@@ -97,7 +97,9 @@ impl Channels {
             globals += &format!("util.global private @_collectives_{name} : {of_type}\n");
             if let Some(index) = name.strip_prefix("stream_channel") {
                 // IREE turns flow channels into stream channels, which makes this cast vanish.
-                code.line(format!("%{name} = builtin.unrealized_conversion_cast %channel{index} : !flow.channel to {of_type}"));
+                code.line(format!(
+                    "%{name} = builtin.unrealized_conversion_cast %channel{index} : !flow.channel to {of_type}"
+                ));
             }
             code.line(format!("util.global.store %{name}, @_collectives_{name} : {of_type}"));
         }
@@ -153,7 +155,8 @@ impl Initializer {
     fn look_up(&mut self, id: &str, entries: impl Iterator<Item = (usize, usize)>) -> String {
         let (entries, missing): (BTreeMap<_, _>, _) = (entries.collect(), self.constant(-1));
         let Some(&last) = entries.keys().last() else { return missing };
-        let table: Vec<String> = (0..=last).map(|id| self.constant(entries.get(&id).map_or(-1, |&found| found as i64))).collect();
+        let table: Vec<String> =
+            (0..=last).map(|id| self.constant(entries.get(&id).map_or(-1, |&found| found as i64))).collect();
         self.value(format!("util.switch index from [{}] at {id} else {missing}", table.join(", ")))
     }
 
@@ -196,7 +199,8 @@ impl Initializer {
         let targets = route.pairs.iter().copied().filter(|_| route.sends).collect::<Vec<_>>();
         let sources = route.pairs.iter().map(|&(source, target)| (target, source)).filter(|_| route.receives).collect();
         for (role, entries) in [("target", targets), ("source", sources)] {
-            let peer = self.look_up(if route.across_partitions { "%partition" } else { "%replica" }, entries.into_iter());
+            let peer =
+                self.look_up(if route.across_partitions { "%partition" } else { "%replica" }, entries.into_iter());
             let rank = if route.across_partitions {
                 self.combine("%replica", "%partitions", &peer)
             } else {

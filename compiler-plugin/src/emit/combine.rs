@@ -40,7 +40,8 @@ impl<'c> Candidate<'c> {
         {
             return None;
         }
-        let rows = |is_cut| if is_cut { manifest.groupings[exchange.grouping].group_size(manifest.grid) } else { Some(1) };
+        let rows =
+            |is_cut| if is_cut { manifest.groupings[exchange.grouping].group_size(manifest.grid) } else { Some(1) };
         let (operand_rows, result_rows) = (rows(exchange.split_axis.is_some())?, rows(exchange.join.is_some())?);
         exchange.split_axis = exchange.split_axis.map(|_| 0);
         exchange.join = exchange.join.map(|_| Join::Concatenate(0));
@@ -97,7 +98,8 @@ fn gather<'c>(first: Candidate<'c>, manifest: &Manifest, merged: &HashSet<usize>
 
 fn can_be_delayed(op: Op) -> bool {
     const PURE: [&str; 7] = ["arith.", "complex.", "flow.tensor.", "linalg.", "iree_linalg_ext.", "math.", "tensor."];
-    matches!(Placeholder::of(op), Some(Placeholder::Exchange(_))) || PURE.iter().any(|dialect| op.name().starts_with(dialect))
+    matches!(Placeholder::of(op), Some(Placeholder::Exchange(_)))
+        || PURE.iter().any(|dialect| op.name().starts_with(dialect))
 }
 
 /// Puts one exchange where the last member is, and `dependents` after it. The members are left unused.
@@ -106,7 +108,8 @@ fn merge<'c>(members: &[Candidate<'c>], dependents: &[Op<'c>]) {
     let builder = Builder::before(last.op).at_location(first.op.location());
     let tensor = Shaped::of(first.op.operand(0));
     let matrix = |rows, width| tensor.with_shape([Some(rows), Some(width)]).to_type();
-    let reshape = |value: Value<'c>, to| builder.op("flow.tensor.reshape", &[]).segments(&[&[value], &[], &[]]).value(to);
+    let reshape =
+        |value: Value<'c>, to| builder.op("flow.tensor.reshape", &[]).segments(&[&[value], &[], &[]]).value(to);
     let columns = members.iter().scan(0, |end, member| {
         *end += member.width;
         Some((member, [0, *end - member.width].map(Size::Static)))
@@ -116,10 +119,16 @@ fn merge<'c>(members: &[Candidate<'c>], dependents: &[Op<'c>]) {
     let mut packed = builder.op("tensor.empty", &[]).value(matrix(first.operand_rows, total));
     for (member, offsets) in columns.clone() {
         let piece = reshape(member.op.operand(0), matrix(member.operand_rows, member.width));
-        packed = builder.slice(&[piece, packed], &offsets, &[member.operand_rows, member.width].map(Size::Static), packed.r#type());
+        packed = builder.slice(
+            &[piece, packed],
+            &offsets,
+            &[member.operand_rows, member.width].map(Size::Static),
+            packed.r#type(),
+        );
     }
     let operands = [&[packed], &first.op.operands()[1..]].concat();
-    let whole = Placeholder::Exchange(first.exchange.clone()).insert(builder, &operands, &[matrix(first.result_rows, total)]);
+    let whole =
+        Placeholder::Exchange(first.exchange.clone()).insert(builder, &operands, &[matrix(first.result_rows, total)]);
     for (member, offsets) in columns {
         let sizes = [member.result_rows, member.width];
         let piece = builder.slice(&[whole.result(0)], &offsets, &sizes.map(Size::Static), matrix(sizes[0], sizes[1]));

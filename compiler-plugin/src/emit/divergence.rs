@@ -85,7 +85,10 @@ fn rank_dependent_values(module: Op, manifest: &Manifest) -> HashSet<usize> {
             flow.through_regions(op, &controls);
         } else if op.is("util.func") {
             pending.extend(op.blocks().into_iter().flat_map(|block| block.arguments()));
-        } else if ["util.call", "util.global.", "flow.channel.", "flow.collective."].iter().any(|it| op.name().starts_with(it)) {
+        } else if ["util.call", "util.global.", "flow.channel.", "flow.collective."]
+            .iter()
+            .any(|it| op.name().starts_with(it))
+        {
             pending.extend(op.results());
         } else {
             op.walk().into_iter().for_each(|inner| flow.all_to_all(&inner.operands(), &op.results()));

@@ -63,7 +63,8 @@ pub fn lower<'c>(
     let mut source = source.view(builder, wire_element, &[in_lanes(source_length)]);
     pin(&mut source);
     let count = in_lanes(result_length);
-    let mut result = Primitive { exchange, scalar, source, count, root: op.operands().get(1).copied() }.insert(builder, channels);
+    let mut result =
+        Primitive { exchange, scalar, source, count, root: op.operands().get(1).copied() }.insert(builder, channels);
     pin(&mut result);
 
     let mut result = result.view(builder, element, &[result_length]);

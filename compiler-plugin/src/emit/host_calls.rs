@@ -33,10 +33,19 @@ pub fn declare<'c>(module: Op<'c>, manifest: &Manifest) -> Result<'c> {
     ))
 }
 
-fn call<'c>(builder: Builder<'c>, function: &str, stream: usize, operands: &[Value<'c>], results: &[Type<'c>]) -> Op<'c> {
+fn call<'c>(
+    builder: Builder<'c>,
+    function: &str,
+    stream: usize,
+    operands: &[Value<'c>],
+    results: &[Type<'c>],
+) -> Op<'c> {
     let token = initial_token(builder);
     let operands = [&[token, builder.constant(stream, "i64")], operands].concat();
-    builder.op("util.call", &operands).attr("callee", format!("@{STREAM_MODULE}.{function}")).insert(&[&[token.r#type()], results].concat())
+    builder
+        .op("util.call", &operands)
+        .attr("callee", format!("@{STREAM_MODULE}.{function}"))
+        .insert(&[&[token.r#type()], results].concat())
 }
 
 /// IREE's demotion and promotion flags change what a stream carries, as they do for arguments.

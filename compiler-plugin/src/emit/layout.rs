@@ -48,7 +48,8 @@ impl<'c> SizedTensor<'c> {
         if a.known() == Some(1) || b.known() == Some(1) {
             return self.clone();
         }
-        let (source, target) = (self.reshape(builder, &[a, b, inner]), Self::empty(builder, self.element(), &[b, a, inner]));
+        let (source, target) =
+            (self.reshape(builder, &[a, b, inner]), Self::empty(builder, self.element(), &[b, a, inner]));
         let transpose = (builder.op("linalg.transpose", &[source.value, target.value]))
             .i64_array("permutation", &[1, 0, 2])
             .regions(vec![builder.region(&[self.element(); 2], "linalg.yield")])

@@ -38,7 +38,11 @@ pub struct Primitive<'a, 'c> {
 impl<'c> Primitive<'_, 'c> {
     pub fn insert(&self, builder: Builder<'c>, channels: &mut Channels) -> SizedTensor<'c> {
         let is_static = self.count.known().and(self.source.sizes[0].known()).is_some();
-        let value = if is_static && self.root.is_none() { self.as_flow(builder, channels) } else { self.as_stream(builder, channels) };
+        let value = if is_static && self.root.is_none() {
+            self.as_flow(builder, channels)
+        } else {
+            self.as_stream(builder, channels)
+        };
         SizedTensor { value, sizes: vec![self.count] }
     }
 
@@ -59,7 +63,8 @@ impl<'c> Primitive<'_, 'c> {
         let Exchange { kind, grouping, reducer, .. } = *self.exchange;
         let (buffer, resource) = (builder.parse_type("!hal.buffer"), builder.parse_type("!stream.resource<external>"));
         let bytes = |length| builder.index(builder.product(&[length, Size::Static(self.scalar.bytes())]));
-        let (zero, source_bytes, target_bytes) = (builder.constant(0, "index"), bytes(self.source.sizes[0]), bytes(self.count));
+        let (zero, source_bytes, target_bytes) =
+            (builder.constant(0, "index"), bytes(self.source.sizes[0]), bytes(self.count));
 
         let (source_type, source_sizes) = (self.source.value.r#type(), self.source.dynamic_sizes());
         let export = builder.op("hal.tensor.export", &[&[self.source.value], &source_sizes[..]].concat());
@@ -78,14 +83,23 @@ impl<'c> Primitive<'_, 'c> {
         let count = is_member.map_or(count, |is_member| builder.select(is_member, count, zero));
 
         let mut operands = vec![target, target_bytes, zero, target_bytes, target_bytes];
-        operands.extend([source, source_bytes, zero, source_bytes, source_bytes, count, channels.stream_channel(builder, grouping)]);
+        operands.extend([
+            source,
+            source_bytes,
+            zero,
+            source_bytes,
+            source_bytes,
+            count,
+            channels.stream_channel(builder, grouping),
+        ]);
         operands.extend(self.root.map(|root| channels.checked_root(builder, grouping, root)));
         operands.extend(self.exchange.route.as_ref().map(|route| pack_peers(builder, channels.peers(builder, route))));
         let with_reducer = reducer.map(|reducer| format!(" with {reducer}")).unwrap_or_default();
         let operation = format!("#stream.collective<{kind}{with_reducer} : {}>", self.scalar);
         let result = builder.op("stream.async.collective", &operands).attr("op", operation).value(resource);
 
-        let (result_type, result_sizes) = (tensor_type(self.source.element(), &[self.count]), Size::dynamic_values(&[self.count]));
+        let (result_type, result_sizes) =
+            (tensor_type(self.source.element(), &[self.count]), Size::dynamic_values(&[self.count]));
         let export = builder.op("stream.tensor.export", &[&[result], &result_sizes[..], &[target_bytes]].concat());
         let exported = export.attr("source_encoding", result_type).value(buffer);
         let import = builder.op("hal.tensor.import", &[]).segments(&[&[exported], &result_sizes, &[], &[]]);

@@ -68,7 +68,8 @@ impl<'c> NewOp<'c> {
     pub fn segments(self, groups: &[&[Value<'c>]]) -> Self {
         let lengths: Vec<i32> = groups.iter().map(|group| group.len() as i32).collect();
         let lengths = DenseI32ArrayAttribute::new(self.builder.anchor.context, &lengths);
-        Self { state: self.state.add_operands(&groups.concat()), ..self }.attr_value("operandSegmentSizes", lengths.into())
+        Self { state: self.state.add_operands(&groups.concat()), ..self }
+            .attr_value("operandSegmentSizes", lengths.into())
     }
 
     pub fn regions(self, regions: Vec<Region<'c>>) -> Self {
@@ -169,7 +170,9 @@ impl<'c> Builder<'c> {
     pub fn sizes_of(self, tensor: Value<'c>) -> Vec<Size<'c>> {
         let size = |(axis, length): (usize, Option<usize>)| match length {
             Some(length) => Size::Static(length),
-            None => Size::Dynamic(self.op("tensor.dim", &[tensor, self.constant(axis, "index")]).value(self.parse_type("index"))),
+            None => Size::Dynamic(
+                self.op("tensor.dim", &[tensor, self.constant(axis, "index")]).value(self.parse_type("index")),
+            ),
         };
         Shaped::of(tensor).shape.into_iter().enumerate().map(size).collect()
     }

@@ -106,7 +106,8 @@ impl<'c> Op<'c> {
     }
 
     pub fn attributes(self) -> Vec<(String, Attribute<'c>)> {
-        let named = |(name, value): (melior::ir::Identifier, _)| Some((name.as_string_ref().as_str().ok()?.into(), value));
+        let named =
+            |(name, value): (melior::ir::Identifier, _)| Some((name.as_string_ref().as_str().ok()?.into(), value));
         self.inner.attributes().filter_map(named).collect()
     }
 
@@ -236,7 +237,8 @@ impl<'c> Op<'c> {
     /// Runs registered passes on this module, and says whether they succeeded.
     pub fn run_pipeline(self, passes: &str) -> bool {
         // SAFETY: the module is only borrowed, so it must not be dropped.
-        let mut module = ManuallyDrop::new(unsafe { Module::from_raw(sys::mlirModuleFromOperation(self.inner.to_raw())) });
+        let mut module =
+            ManuallyDrop::new(unsafe { Module::from_raw(sys::mlirModuleFromOperation(self.inner.to_raw())) });
         let manager = PassManager::new(self.context);
         parse_pass_pipeline(manager.as_operation_pass_manager(), &format!("builtin.module({passes})")).is_ok()
             && manager.run(&mut module).is_ok()

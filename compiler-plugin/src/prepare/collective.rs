@@ -34,7 +34,8 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
             continue;
         }
         exchange.grouping = manifest.intern(&communication.grouping);
-        let root = matches!(exchange.kind, Kind::Broadcast | Kind::Reduce).then(|| root_position(builder, roots, index));
+        let root =
+            matches!(exchange.kind, Kind::Broadcast | Kind::Reduce).then(|| root_position(builder, roots, index));
         exchange.reducer = exchange.kind.reduces().then(|| fold::native_reducer(op, &result_type)).flatten();
         replacements.push(if exchange.kind.reduces() && exchange.reducer.is_none() {
             if op.blocks().is_empty() {
@@ -45,7 +46,11 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
             let mut folded = fold::fold_leading_axis(builder, op, stacked);
             if let Some(root) = root {
                 let is_root = Placeholder::IsRoot { grouping: exchange.grouping };
-                folded = fold::zeros_unless(builder, is_root.insert(builder, &[root], &[builder.parse_type("i1")]).result(0), folded);
+                folded = fold::zeros_unless(
+                    builder,
+                    is_root.insert(builder, &[root], &[builder.parse_type("i1")]).result(0),
+                    folded,
+                );
             }
             folded
         } else {
@@ -81,7 +86,9 @@ fn check_shapes<'c>(
 ) -> Result<'c> {
     let op = communication.op;
     let mut shape = operand.shape.clone();
-    if let Some((size, count)) = group_size.zip(op.integer("split_count")).filter(|(size, count)| *size as i64 != *count) {
+    if let Some((size, count)) =
+        group_size.zip(op.integer("split_count")).filter(|(size, count)| *size as i64 != *count)
+    {
         return Err(op.error(format!("has split_count {count}, but groups of {size}")));
     }
     if let Some(axis) = exchange.split_axis {
@@ -94,7 +101,8 @@ fn check_shapes<'c>(
     if let Some(Join::Concatenate(axis)) = exchange.join {
         shape[axis] = shape[axis].zip(group_size).map(|(length, size)| length * size);
     }
-    let agree = |(left, right): (&Option<usize>, &Option<usize>)| left.zip(*right).is_none_or(|(left, right)| left == right);
+    let agree =
+        |(left, right): (&Option<usize>, &Option<usize>)| left.zip(*right).is_none_or(|(left, right)| left == right);
     let same_element = exchange.kind.reduces() || operand.element == result.element;
     if shape.len() != result.shape.len() || !shape.iter().zip(&result.shape).all(agree) || !same_element {
         let expected = if same_element { result } else { operand }.with_shape(shape).to_type();

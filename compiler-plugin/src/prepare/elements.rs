@@ -60,6 +60,7 @@ pub fn exchange<'c>(
     let unsigned = exchange.reducer.is_some() && result.element_name().starts_with('u');
     let operands: Vec<Value> = [to_wire(builder, tensor)].into_iter().chain(root).collect();
     let wire_result = result.with_element(wire_element(builder, result)).to_type();
-    let placeholder = Placeholder::Exchange(Exchange { unsigned, ..exchange }).insert(builder, &operands, &[wire_result]);
+    let placeholder =
+        Placeholder::Exchange(Exchange { unsigned, ..exchange }).insert(builder, &operands, &[wire_result]);
     from_wire(builder, placeholder.result(0), result.element)
 }

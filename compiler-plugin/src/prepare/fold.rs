@@ -47,10 +47,15 @@ pub fn fold_leading_axis<'c>(builder: Builder<'c>, op: Op<'c>, stacked: Value<'c
 
     let (first, one) = (row(builder, Size::Static(0)), builder.constant(1, "index"));
     let body = builder.region(&[one.r#type(), first.r#type()], "scf.yield");
-    let fold = builder.op("scf.for", &[one, builder.index(sizes[0]), one, first]).regions(vec![body]).insert(&[first.r#type()]);
+    let fold = builder
+        .op("scf.for", &[one, builder.index(sizes[0]), one, first])
+        .regions(vec![body])
+        .insert(&[first.r#type()]);
     let (end, arguments) = (fold.blocks()[0].terminator(), fold.blocks()[0].arguments());
     let inner = Builder::before(end);
-    end.set_operands(&[map(inner, &[arguments[1], row(inner, Size::Dynamic(arguments[0]))], op.clone_regions()).result(0)]);
+    end.set_operands(&[
+        map(inner, &[arguments[1], row(inner, Size::Dynamic(arguments[0]))], op.clone_regions()).result(0)
+    ]);
     fold.result(0)
 }
 
@@ -71,7 +76,8 @@ pub fn zeros_unless<'c>(builder: Builder<'c>, keep: Value<'c>, tensor: Value<'c>
         (_, true) => "0",
         _ => "0.0",
     };
-    let zero = inner.op("stablehlo.constant", &[]).attr("value", format!("dense<{zero}> : {scalar_type}")).value(scalar_type);
+    let zero =
+        inner.op("stablehlo.constant", &[]).attr("value", format!("dense<{zero}> : {scalar_type}")).value(scalar_type);
     end.set_operands(&[inner.op("stablehlo.select", &[arguments[1], arguments[0], zero]).value(scalar_type)]);
     masked.result(0)
 }

@@ -40,7 +40,8 @@ pub fn settle<'c>(module: Op<'c>, communications: &mut [Communication<'c>]) -> R
         Some(count) => count == 1,
         None => {
             !partitions.is_mentioned()
-                && (replicas.exact.map_or(replicas.is_mentioned(), |count| count > 1) || communications.iter().any(names_replicas))
+                && (replicas.exact.map_or(replicas.is_mentioned(), |count| count > 1)
+                    || communications.iter().any(names_replicas))
         }
     };
     for transfer in communications.iter_mut().filter(|it| only_replicas && is_transfer(it)) {
@@ -111,7 +112,8 @@ fn resolve(replicas: Evidence, partitions: Evidence, ranks: Evidence) -> Grid {
         (Some(_), None) => true,
         (None, None) => partitions.is_mentioned() && (!replicas.is_mentioned() || partitions.least > replicas.least),
     };
-    let (flexible, other) = if partitions_flex { (partitions, extent(replicas)) } else { (replicas, extent(partitions)) };
+    let (flexible, other) =
+        if partitions_flex { (partitions, extent(replicas)) } else { (replicas, extent(partitions)) };
     let nothing_fixed = replicas.exact.or(partitions.exact).is_none();
     let least = extent(flexible).max(ranks.least.div_ceil(other));
     let flexible = match (flexible.exact, ranks.exact) {
@@ -123,7 +125,11 @@ fn resolve(replicas: Evidence, partitions: Evidence, ranks: Evidence) -> Grid {
         (None, None) => Extent::AtLeast(1),
     };
     let other = Extent::Exactly(other);
-    if partitions_flex { Grid { replicas: other, partitions: flexible } } else { Grid { replicas: flexible, partitions: other } }
+    if partitions_flex {
+        Grid { replicas: other, partitions: flexible }
+    } else {
+        Grid { replicas: flexible, partitions: other }
+    }
 }
 
 fn check_ids<'c>(communication: &Communication<'c>, grid: Grid) -> Result<'c> {
@@ -136,7 +142,8 @@ fn check_ids<'c>(communication: &Communication<'c>, grid: Grid) -> Result<'c> {
     };
     let mut listed = vec![false; count];
     for id in communication.ids() {
-        let out_of_range = || communication.op.error(format!("has {noun} id {id} out of range: the {noun} count is {count}"));
+        let out_of_range =
+            || communication.op.error(format!("has {noun} id {id} out of range: the {noun} count is {count}"));
         *listed.get_mut(id).ok_or_else(out_of_range)? = true;
     }
     match listed.iter().position(|listed| !listed) {

@@ -175,7 +175,8 @@ fn read_matrix(op: Op, name: &str) -> std::result::Result<Vec<Vec<i64>>, String>
     if matrix.element().to_string() != "i64" || columns.max(elements.len() / columns) > MAX_RANKS {
         return Err(malformed());
     }
-    let row = |start| (start..start + columns).map(|index| elements.i64_element(index).map_err(|_| malformed())).collect();
+    let row =
+        |start| (start..start + columns).map(|index| elements.i64_element(index).map_err(|_| malformed())).collect();
     (0..elements.len()).step_by(columns).map(row).collect()
 }
 

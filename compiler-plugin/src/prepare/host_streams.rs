@@ -45,7 +45,13 @@ pub fn lower<'c>(module: Op<'c>, manifest: &mut Manifest) -> Result<'c> {
 }
 
 /// The index of the stream for one tensor of an op. Tensors after the first get `NAME.1`, `NAME.2`, ….
-fn register<'c>(op: Op<'c>, direction: Direction, position: usize, value: Value, manifest: &mut Manifest) -> Result<'c, usize> {
+fn register<'c>(
+    op: Op<'c>,
+    direction: Direction,
+    position: usize,
+    value: Value,
+    manifest: &mut Manifest,
+) -> Result<'c, usize> {
     let mut name = match op.name().trim_start_matches("stablehlo.") {
         feed @ ("infeed" | "outfeed") => feed.to_owned(),
         _ => groups::channel_handle(op).to_string(),
@@ -53,14 +59,17 @@ fn register<'c>(op: Op<'c>, direction: Direction, position: usize, value: Value,
     if position > 0 {
         name = format!("{name}.{position}");
     }
-    let tensor: TensorType = value.r#type().to_string().parse().map_err(|reason| op.error(format!("cannot stream: {reason}")))?;
+    let tensor: TensorType =
+        value.r#type().to_string().parse().map_err(|reason| op.error(format!("cannot stream: {reason}")))?;
     if tensor.static_shape().is_none() {
         return Err(op.error(format!("needs a static shape to stream, but found {tensor}")));
     }
     let streams = &mut manifest.streams;
     match streams.iter().position(|stream| stream.name == name && stream.direction == direction) {
         Some(index) if streams[index].tensor == tensor => Ok(index),
-        Some(index) => Err(op.error(format!("moves {tensor} on stream {name}, which also moves {}", streams[index].tensor))),
+        Some(index) => {
+            Err(op.error(format!("moves {tensor} on stream {name}, which also moves {}", streams[index].tensor)))
+        }
         None => {
             streams.push(Stream { name, direction, tensor });
             Ok(streams.len() - 1)

@@ -15,10 +15,15 @@ struct Factor {
 pub fn groups(module: Op, attribute: &str) -> Result<Vec<Vec<i64>>, String> {
     let malformed = || format!("has replica_groups that cannot be read: {attribute}");
     let mesh = match between(attribute, "mesh = @", ",") {
-        Some(symbol) => named_mesh(module, symbol).ok_or_else(|| format!("names a mesh @{symbol} that is not defined"))?,
+        Some(symbol) => {
+            named_mesh(module, symbol).ok_or_else(|| format!("names a mesh @{symbol} that is not defined"))?
+        }
         None => attribute.to_owned(),
     };
-    let axes = mesh.split("mesh_axis<").skip(1).map(|axis| Some((name_of(axis)?, between(axis, "size = ", ">")?.parse().ok()?)));
+    let axes = mesh
+        .split("mesh_axis<")
+        .skip(1)
+        .map(|axis| Some((name_of(axis)?, between(axis, "size = ", ">")?.parse().ok()?)));
     let axes: Vec<(&str, usize)> = axes.collect::<Option<_>>().ok_or_else(malformed)?;
     let devices = axes.iter().try_fold(1usize, |product, (_, size)| product.checked_mul(*size));
     let devices = devices.filter(|count| (1..=MAX_RANKS).contains(count)).ok_or_else(malformed)?;
@@ -26,9 +31,13 @@ pub fn groups(module: Op, attribute: &str) -> Result<Vec<Vec<i64>>, String> {
     let mut factors: Vec<Factor> = Vec::new();
     for reference in attribute.split("axis_ref<").skip(1) {
         let name = name_of(reference).ok_or_else(malformed)?;
-        let index = axes.iter().position(|(axis, _)| *axis == name).ok_or_else(|| format!("names an axis \"{name}\" that its mesh lacks"))?;
+        let index = axes
+            .iter()
+            .position(|(axis, _)| *axis == name)
+            .ok_or_else(|| format!("names an axis \"{name}\" that its mesh lacks"))?;
         let whole = Factor { stride: axes[index + 1..].iter().map(|(_, size)| size).product(), size: axes[index].1 };
-        let factor = sub_axis(reference, whole).ok_or_else(|| format!("has a sub-axis that does not divide axis \"{name}\""))?;
+        let factor =
+            sub_axis(reference, whole).ok_or_else(|| format!("has a sub-axis that does not divide axis \"{name}\""))?;
         let nests = |outer: Factor, inner: Factor| outer.stride.is_multiple_of(inner.stride * inner.size);
         if factors.iter().any(|&other| !nests(factor, other) && !nests(other, factor)) {
             return Err(format!("uses overlapping parts of axis \"{name}\""));
@@ -40,7 +49,8 @@ pub fn groups(module: Op, attribute: &str) -> Result<Vec<Vec<i64>>, String> {
     let offsets = factors.iter().fold(vec![0], |offsets, factor| {
         offsets.iter().flat_map(|offset| (0..factor.size).map(move |step| offset + step * factor.stride)).collect()
     });
-    let firsts = (0..devices).filter(|position| factors.iter().all(|factor| (position / factor.stride).is_multiple_of(factor.size)));
+    let firsts = (0..devices)
+        .filter(|position| factors.iter().all(|factor| (position / factor.stride).is_multiple_of(factor.size)));
     Ok(firsts.map(|first| offsets.iter().map(|offset| ids[first + offset]).collect()).collect())
 }
 
@@ -52,7 +62,8 @@ fn named_mesh(module: Op, symbol: &str) -> Option<String> {
 /// `(pre_size)size` is the middle factor of an axis seen as `[pre_size, size, rest]`.
 fn sub_axis(reference: &str, whole: Factor) -> Option<Factor> {
     let Some((_, info)) = reference.split_once("sub_axis_info = ") else { return Some(whole) };
-    let (pre_size, size): (usize, usize) = (between(info, "(", ")")?.parse().ok()?, between(info, ")", ">")?.parse().ok()?);
+    let (pre_size, size): (usize, usize) =
+        (between(info, "(", ")")?.parse().ok()?, between(info, ")", ">")?.parse().ok()?);
     let covered = pre_size.checked_mul(size).filter(|covered| whole.size.is_multiple_of(*covered))?;
     Some(Factor { stride: whole.stride * (whole.size / covered), size })
 }

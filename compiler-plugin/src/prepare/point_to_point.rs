@@ -36,7 +36,9 @@ pub fn lower<'c>(module: Op<'c>, transfers: &[&Communication<'c>], manifest: &mu
         let payload = payload(send.op.operands());
         let types: Vec<Shaped> = payload_of(recv.op).into_iter().map(Shaped::of).collect();
         let transfer = |at, exchange: Exchange, tensors: &[Value<'c>]| -> Vec<Value<'c>> {
-            let one = |(tensor, result): (&Value<'c>, _)| elements::exchange(Builder::before(at), exchange.clone(), *tensor, None, result);
+            let one = |(tensor, result): (&Value<'c>, _)| {
+                elements::exchange(Builder::before(at), exchange.clone(), *tensor, None, result)
+            };
             tensors.iter().zip(&types).map(one).collect()
         };
         let mut received = match meeting_point(send.op, recv.op) {
@@ -54,7 +56,13 @@ pub fn lower<'c>(module: Op<'c>, transfers: &[&Communication<'c>], manifest: &mu
 
     for permute in of_kind(OpKind::Permute) {
         let (op, result) = (permute.op, Shaped::of(permute.op.result(0)));
-        op.replace_with(&[elements::exchange(Builder::before(op), exchange(permute, true, true), op.operand(0), None, &result)]);
+        op.replace_with(&[elements::exchange(
+            Builder::before(op),
+            exchange(permute, true, true),
+            op.operand(0),
+            None,
+            &result,
+        )]);
     }
     Ok(())
 }
@@ -77,7 +85,9 @@ fn match_by_channel<'a, 'c>(
     let (mut pairs, mut recvs) = (Vec::new(), recvs.collect::<Vec<_>>());
     for same_block_only in [true, false] {
         recvs.retain(|recv| {
-            let matches = |send: &&Communication| send.channel == recv.channel && (!same_block_only || send.op.block() == recv.op.block());
+            let matches = |send: &&Communication| {
+                send.channel == recv.channel && (!same_block_only || send.op.block() == recv.op.block())
+            };
             sends.iter().position(matches).map(|index| pairs.push((sends.remove(index), *recv))).is_none()
         });
     }
@@ -93,7 +103,9 @@ fn match_by_channel<'a, 'c>(
             return Err(recv.op.error(format!("differs in type from the send on channel {}", recv.channel)));
         }
         if sorted(send) != sorted(recv) {
-            return Err(recv.op.error(format!("differs in source_target_pairs from the send on channel {}", recv.channel)));
+            return Err(recv
+                .op
+                .error(format!("differs in source_target_pairs from the send on channel {}", recv.channel)));
         }
     }
     Ok(pairs)
@@ -146,6 +158,7 @@ fn unused_source<'c>(recv: Op<'c>, tensor: &Shaped<'c>) -> Result<'c, Value<'c>>
         return Err(recv.error("needs a static shape when it cannot be fused with its send"));
     }
     let builder = Builder::before(recv);
-    let wire = builder.op("tensor.empty", &[]).value(tensor.with_element(elements::wire_element(builder, tensor)).to_type());
+    let wire =
+        builder.op("tensor.empty", &[]).value(tensor.with_element(elements::wire_element(builder, tensor)).to_type());
     Ok(elements::from_wire(builder, wire, tensor.element))
 }

@@ -25,7 +25,8 @@ pub fn refuse_unpartitioned(module: Op) -> Result {
         let target = op.string("call_target_name").unwrap_or_default();
         let splits = |sharding: &str| several_partitions || sharding.contains("devices=");
         let port_is_sharded = |port: Attribute| {
-            entry(port, "sdy.sharding").is_some() || entry(port, "mhlo.sharding").is_some_and(|s| splits(&s.to_string()))
+            entry(port, "sdy.sharding").is_some()
+                || entry(port, "mhlo.sharding").is_some_and(|s| splits(&s.to_string()))
         };
         op.name().starts_with("sdy.")
             || target == "Sharding"
@@ -43,7 +44,8 @@ pub fn refuse_unpartitioned(module: Op) -> Result {
 pub fn record<'c>(module: Op<'c>, manifest: &mut Manifest) -> Result<'c> {
     let ranks = manifest.grid.fixed().map_or(0, |grid| grid.replicas * grid.partitions);
     for function in module.find_all("func.func").into_iter().filter(|function| function.is_public()) {
-        let (Some(body), Some(returned)) = (function.blocks().first().copied(), function.find_all("func.return").pop()) else {
+        let (Some(body), Some(returned)) = (function.blocks().first().copied(), function.find_all("func.return").pop())
+        else {
             continue;
         };
         let read = |list, values: Vec<Value<'c>>| -> Result<'c, Vec<Option<Sharding>>> {
@@ -52,12 +54,16 @@ pub fn record<'c>(module: Op<'c>, manifest: &mut Manifest) -> Result<'c> {
                 let text = StringAttribute::try_from(attribute).map_or("", |text| text.value());
                 let fits = |it: &Sharding| Shaped::try_of(value).is_some_and(|shard| it.fits(shard.shape.len(), ranks));
                 let sharding = serde_json::from_str(text).ok().filter(fits);
-                sharding.map(Some).ok_or_else(|| function.error(format!("has a {SHARDING} that does not fit: {attribute}")))
+                sharding
+                    .map(Some)
+                    .ok_or_else(|| function.error(format!("has a {SHARDING} that does not fit: {attribute}")))
             };
             port_attributes(function, list).into_iter().zip(values).map(parse).collect()
         };
-        let shardings =
-            FunctionShardings { arguments: read("arg_attrs", body.arguments())?, results: read("res_attrs", returned.operands())? };
+        let shardings = FunctionShardings {
+            arguments: read("arg_attrs", body.arguments())?,
+            results: read("res_attrs", returned.operands())?,
+        };
         if shardings.arguments.iter().chain(&shardings.results).any(Option::is_some) {
             manifest.shardings.insert(function.string("sym_name").unwrap_or_default().into(), shardings);
         }

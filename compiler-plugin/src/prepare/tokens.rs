@@ -19,7 +19,10 @@ pub fn is_token(value: &Value) -> bool {
 }
 
 pub fn stand_in(builder: Builder) -> Value {
-    builder.op("stablehlo.constant", &[]).attr("value", format!("dense<false> : {STAND_IN}")).value(builder.parse_type(STAND_IN))
+    builder
+        .op("stablehlo.constant", &[])
+        .attr("value", format!("dense<false> : {STAND_IN}"))
+        .value(builder.parse_type(STAND_IN))
 }
 
 pub fn remove(module: Op) {

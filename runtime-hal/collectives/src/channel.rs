@@ -1,0 +1,226 @@
+//! A rank's handle on one group. Every collective passes through here, and is checked here.
+
+use crate::{
+    Error, Job, Operation, Pattern, Pool, Profile, Rank, Result, Scalar, backend::Backend, call::Call,
+    fingerprint::Fingerprint, group::Group, job::Activity, lock, profile::Recorder,
+};
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+/// How many completed collectives a message about a stuck rank lists.
+const RECENT: usize = 4;
+
+/// One rank's end of a group. All of a rank's channels share one queue: its collectives run one at
+/// a time, and any two ranks must run those that they share in the same order.
+#[derive(Clone)]
+pub struct Channel {
+    endpoint: Arc<Endpoint>,
+    membership: Arc<Membership>,
+}
+
+struct Membership {
+    group: Group,
+    /// Changed only under the endpoint's lock.
+    sequence: AtomicU32,
+}
+
+struct Endpoint {
+    job: Job,
+    activity: Arc<Activity>,
+    pool: Pool,
+    state: Mutex<State>,
+}
+
+struct State {
+    backend: Box<dyn Backend>,
+    /// Stock modules split on every call, and must get the same channels each time.
+    memberships: HashMap<Vec<Rank>, Arc<Membership>>,
+    /// Oldest first; default entries stand for none.
+    recent: [Fingerprint; RECENT],
+    recorder: Option<Recorder>,
+}
+
+impl Channel {
+    pub(crate) fn world(
+        job: Job,
+        ranks: usize,
+        activity: Arc<Activity>,
+        pool: Pool,
+        backend: Box<dyn Backend>,
+    ) -> Self {
+        let state = State { backend, memberships: HashMap::new(), recent: Default::default(), recorder: None };
+        Self::of(&Arc::new(Endpoint { job, activity, pool, state: Mutex::new(state) }), (0..ranks).map(Rank).collect())
+    }
+
+    fn of(endpoint: &Arc<Endpoint>, members: Vec<Rank>) -> Self {
+        let mut state = lock(&endpoint.state);
+        let membership = state.memberships.entry(members).or_insert_with_key(|members| {
+            endpoint.activity.catalog.remember(members);
+            Arc::new(Membership {
+                group: Group::new(members.clone(), endpoint.activity.rank),
+                sequence: AtomicU32::new(0),
+            })
+        });
+        Self { endpoint: endpoint.clone(), membership: membership.clone() }
+    }
+
+    pub fn job(&self) -> &Job {
+        &self.endpoint.job
+    }
+
+    /// This rank's number in the whole job.
+    pub fn rank(&self) -> Rank {
+        self.endpoint.activity.rank
+    }
+
+    /// This rank's place among the group's members.
+    pub fn position(&self) -> usize {
+        self.membership.group.position
+    }
+
+    pub fn size(&self) -> usize {
+        self.membership.group.size()
+    }
+
+    /// The number of cores that are this rank's share of its host, at least 1.
+    pub fn cores(&self) -> usize {
+        self.endpoint.activity.cores
+    }
+
+    /// Memory that peers on this host use in place. Collectives on any other memory copy it first.
+    pub fn pool(&self) -> &Pool {
+        &self.endpoint.pool
+    }
+
+    /// Runs a collective. The buffers may be longer than it needs. An error ends the job.
+    pub fn run(&self, operation: &Operation, send: &[u8], recv: &mut [u8]) -> Result<()> {
+        self.run_or_fail(operation, 0, send, recv)
+    }
+
+    /// Returns once every member has called it.
+    pub fn barrier(&self) -> Result<()> {
+        let nothing = Operation { pattern: Pattern::AllGather, scalar: Scalar::U8, count: 0 };
+        self.run_or_fail(&nothing, Fingerprint::BARRIER, &[], &mut [])
+    }
+
+    /// Every member calls this. Those with the same `color` form a group, ordered by `key` and then
+    /// by position. A member without a color gets a group of its own.
+    pub fn split(&self, color: Option<i32>, key: i32) -> Result<Self> {
+        let ours = [color.map_or(i64::MIN + self.position() as i64, i64::from), key.into()];
+        let mut table = vec![[0i64; 2]; self.size()];
+        let gather = Operation { pattern: Pattern::AllGather, scalar: Scalar::I64, count: 2 * self.size() };
+        self.run_or_fail(&gather, Fingerprint::SPLIT, bytemuck::bytes_of(&ours), bytemuck::cast_slice_mut(&mut table))?;
+
+        let mut positions: Vec<usize> = (0..self.size()).filter(|&position| table[position][0] == ours[0]).collect();
+        positions.sort_by_key(|&position| table[position][1]);
+        Ok(Self::of(
+            &self.endpoint,
+            positions.into_iter().map(|position| self.membership.group.members[position]).collect(),
+        ))
+    }
+
+    /// Says that this rank has returned from a call of the program. A peer that still waits for it
+    /// in that call is then told at once, and one call's collectives never meet the next's.
+    pub fn finish_invocation(&self) {
+        self.endpoint.activity.finish_invocation();
+    }
+
+    /// Starts to record this rank's collectives.
+    pub fn start_profile(&self) {
+        lock(&self.endpoint.state).recorder = Some(Recorder::new());
+    }
+
+    pub fn finish_profile(&self) -> Profile {
+        let recorder = lock(&self.endpoint.state).recorder.take();
+        recorder.map(|recorder| recorder.finish(&self.endpoint.activity.catalog)).unwrap_or_default()
+    }
+
+    fn run_or_fail(&self, operation: &Operation, flags: u8, send: &[u8], recv: &mut [u8]) -> Result<()> {
+        self.run_checked(operation, flags, send, recv).map_err(|error| self.job().watch().fail_with(error))
+    }
+
+    fn run_checked(&self, operation: &Operation, flags: u8, send: &[u8], recv: &mut [u8]) -> Result<()> {
+        let (Endpoint { job, activity, state, .. }, Membership { group, sequence }) =
+            (&*self.endpoint, &*self.membership);
+        job.watch().check()?;
+        let (send_bytes, recv_bytes) = operation.checked_lengths(group)?;
+        if send.len() < send_bytes {
+            return Err(self.buffer_too_short(operation, "operand", send_bytes, send.len()));
+        }
+        if recv.len() < operation.bytes() && (recv_bytes > 0 || !recv.is_empty()) {
+            return Err(self.buffer_too_short(operation, "result", operation.bytes(), recv.len()));
+        }
+        let state = &mut *lock(state);
+        let number = match operation.pattern {
+            Pattern::SendRecv { .. } => 0,
+            _ => {
+                sequence.store(sequence.load(Relaxed).wrapping_add(1), Relaxed);
+                sequence.load(Relaxed)
+            }
+        };
+        let fingerprint = Fingerprint::new(operation, group, number, activity.invocation(), flags);
+        let profiled = (state.recorder.is_some() && flags == 0).then(|| (Instant::now(), Cell::new(Duration::ZERO)));
+        let waited = profiled.as_ref().map(|(_, waited)| waited);
+        let call =
+            Call { fingerprint, shown: fingerprint, watch: job.watch(), activity, recent: &state.recent, waited };
+
+        let send = &send[..send_bytes];
+        let (remote, send_bytes, recv_bytes) = match operation.pattern {
+            Pattern::SendRecv { target, .. } if target == Some(group.position) => {
+                (Operation { pattern: Pattern::SendRecv { target: None, source: None }, ..*operation }, 0, 0)
+            }
+            _ => (*operation, send_bytes, recv_bytes),
+        };
+        match state.backend.host().filter(|_| flags != 0) {
+            Some(host) => host.run(&call, group, &remote, &send[..send_bytes], &mut recv[..recv_bytes])?,
+            None => state.backend.run(&call, group, &remote, &send[..send_bytes], &mut recv[..recv_bytes])?,
+        }
+        write_own_result(operation, group.position, send, recv);
+
+        if flags == 0 {
+            state.recent.copy_within(1.., 0);
+            state.recent[RECENT - 1] = fingerprint;
+        }
+        if let Some((recorder, (start, waited))) = state.recorder.as_mut().zip(profiled) {
+            recorder.record(fingerprint, start, waited.get());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn buffer_too_short(&self, operation: &Operation, role: &str, needed: usize, found: usize) -> Error {
+        let call =
+            self.endpoint.activity.catalog.describe(&Fingerprint::new(operation, &self.membership.group, 0, 0, 0));
+        let cure = match operation.scalar {
+            Scalar::F64 => {
+                "; IREE demoted its buffers to f32, so compile with iree-collectives-compile \
+                 or with --iree-input-demote-f64-to-f32=false"
+            }
+            Scalar::I64 | Scalar::U64 => "; if IREE demoted its buffers to i32, compile with iree-collectives-compile",
+            _ => "",
+        };
+        Error::Invalid(format!(
+            "{call} needs {needed} bytes for its {role} on {}, but the buffer holds {found}{cure}",
+            self.rank()
+        ))
+    }
+}
+
+/// The results that need no peer.
+fn write_own_result(operation: &Operation, position: usize, send: &[u8], recv: &mut [u8]) {
+    let Some(recv) = recv.get_mut(..operation.bytes()) else { return };
+    match operation.pattern {
+        Pattern::Broadcast { root: source } | Pattern::SendRecv { source: Some(source), .. } if source == position => {
+            recv.copy_from_slice(send);
+        }
+        Pattern::SendRecv { source: None, .. } => recv.fill(0),
+        _ => {}
+    }
+}

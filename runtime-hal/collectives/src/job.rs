@@ -1,0 +1,127 @@
+//! The processes that run a program together.
+
+mod activity;
+mod control;
+mod diagnosis;
+mod launcher;
+mod post;
+mod topology;
+mod watch;
+
+pub(crate) use activity::{Absent, Activity, Medium};
+pub use launcher::launched_process;
+pub use topology::MAX_RANKS_PER_HOST;
+pub(crate) use watch::Watch;
+
+use crate::{BackendChoice, Channel, Error, Failure, Result};
+use control::Topic;
+use manifest::Manifest;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{fmt::Display, sync::Arc, time::Duration};
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct JobOptions {
+    pub backend: BackendChoice,
+    /// Bounds every wait for a peer.
+    pub timeout: Option<Duration>,
+}
+
+impl Default for JobOptions {
+    fn default() -> Self {
+        Self { backend: BackendChoice::Auto, timeout: Some(Duration::from_secs(300)) }
+    }
+}
+
+impl JobOptions {
+    pub fn backend(self, backend: BackendChoice) -> Self {
+        Self { backend, ..self }
+    }
+
+    pub fn timeout(self, timeout: Option<Duration>) -> Self {
+        Self { timeout, ..self }
+    }
+}
+
+/// How long to wait for the other processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Patience {
+    UntilTimeout,
+    /// For processes that may have much more work to do than this one.
+    WhileAlive,
+}
+
+/// This process's part in a job: every process that a launcher started, or this one alone.
+///
+/// Every process must call the methods that gather, connect and leave in the same order.
+#[derive(Clone)]
+pub struct Job(Arc<Watch>);
+
+impl Job {
+    /// Starts MPI only under a launcher, or for the MPI backend.
+    pub fn join(options: JobOptions) -> Result<Self> {
+        Watch::start(launcher::open_transport(options)?, options).map(Self)
+    }
+
+    pub(crate) fn watch(&self) -> &Watch {
+        &self.0
+    }
+
+    pub fn process(&self) -> usize {
+        self.0.process
+    }
+
+    pub fn processes(&self) -> usize {
+        self.0.processes
+    }
+
+    /// Deals `ranks` to the processes in equal consecutive blocks, and returns a world channel for
+    /// each of ours. The manifest names collectives in messages. A job connects once.
+    pub fn connect(&self, ranks: usize, manifest: Option<&Manifest>) -> Result<Vec<Channel>> {
+        topology::connect(self, ranks, manifest).map_err(|error| self.0.fail_with(error))
+    }
+
+    /// Every process's `value`. `purpose` completes the phrase "waiting for rank 1 to …".
+    pub fn all_gather<T: Serialize + DeserializeOwned>(
+        &self,
+        purpose: &str,
+        patience: Patience,
+        value: &T,
+    ) -> Result<Vec<T>> {
+        self.gather(Topic { purpose: purpose.into(), patience, is_for_everyone: true }, value)
+    }
+
+    /// As [`Self::all_gather`], but only process 0 gets the values.
+    pub fn gather_on_first<T: Serialize + DeserializeOwned>(
+        &self,
+        purpose: &str,
+        patience: Patience,
+        value: &T,
+    ) -> Result<Vec<T>> {
+        self.gather(Topic { purpose: purpose.into(), patience, is_for_everyone: false }, value)
+    }
+
+    fn gather<T: Serialize + DeserializeOwned>(&self, topic: Topic, value: &T) -> Result<Vec<T>> {
+        let unreadable = |error| {
+            Error::from(self.fail(format!("the processes run different releases of iree-collectives: {error}")))
+        };
+        let values = self.0.gather(topic, serde_json::to_string(value).map_err(|error| self.fail(error))?)?;
+        values.iter().map(|value| serde_json::from_str(value).map_err(unreadable)).collect()
+    }
+
+    /// Ends the job on every process. Returns within seconds, with the job's first failure, which
+    /// may be another than this one.
+    pub fn fail(&self, message: impl Display) -> Failure {
+        self.0.fail(message.to_string())
+    }
+
+    /// Why the job has ended, if it has.
+    pub fn failure(&self) -> Option<Failure> {
+        self.0.failure().cloned()
+    }
+
+    /// Waits until every process is done, for as long as they are alive and not stuck.
+    pub fn leave(&self) -> Result<()> {
+        self.0.leave()
+    }
+}

@@ -1,0 +1,170 @@
+//! A process's view of its job's health, and the monitor thread that keeps it up to date.
+
+use super::{
+    Activity, JobOptions, Patience,
+    control::{Control, Topic},
+    post::Post,
+};
+use crate::{BackendChoice, Error, Failure, Result, lock, network::Transport};
+use std::{
+    sync::{
+        Arc, Mutex, OnceLock, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+const TICK: Duration = Duration::from_millis(50);
+/// A longer gap between ticks means that we were suspended, which is not the peers' fault.
+const LONGEST_TICK: Duration = Duration::from_millis(500);
+/// How long the verdict may take to leave.
+const FLUSH_LIMIT: Duration = Duration::from_millis(300);
+const GCL_NOTE: &str = "\n  GCL runs one program on all ranks, so under it no rank or group may skip a collective";
+
+pub struct Watch {
+    pub process: usize,
+    pub processes: usize,
+    pub options: JobOptions,
+    pub(crate) transport: Option<Arc<Transport>>,
+    /// The monitor's clock, in microseconds.
+    clock: AtomicU64,
+    control: Mutex<Control>,
+    activities: OnceLock<Vec<Arc<Activity>>>,
+    /// Set only once MPI has been abandoned, so a rank that sees it may free its buffers.
+    failure: OnceLock<Failure>,
+    has_left: AtomicBool,
+}
+
+impl Watch {
+    pub(crate) fn start(transport: Option<Transport>, options: JobOptions) -> Result<Arc<Self>> {
+        let transport = transport.map(Arc::new);
+        let (process, processes) =
+            transport.as_ref().map_or((0, 1), |transport| (transport.process, transport.processes));
+        let post = transport.clone().filter(|_| processes > 1).map(Post::new);
+        let watch = Arc::new(Self {
+            process,
+            processes,
+            options,
+            transport,
+            clock: 0.into(),
+            control: Control::new(post, options.timeout).into(),
+            activities: OnceLock::new(),
+            failure: OnceLock::new(),
+            has_left: false.into(),
+        });
+        let watched = Arc::downgrade(&watch);
+        let monitor = thread::Builder::new().name("monitor".into()).spawn(move || monitor(&watched));
+        monitor.map_err(|error| Error::System(format!("cannot start a thread: {error}")))?;
+        Ok(watch)
+    }
+
+    pub fn now(&self) -> Duration {
+        Duration::from_micros(self.clock.load(Relaxed))
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.get()
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone().into()),
+            None if self.has_left.load(Relaxed) => Err(Error::Invalid("this process has left the job".into())),
+            None => Ok(()),
+        }
+    }
+
+    pub fn adopt(&self, activities: Vec<Arc<Activity>>) -> Result<()> {
+        lock(&self.control).ranks_per_process = Some(activities.len());
+        self.activities.set(activities).map_err(|_| Error::Invalid("a job connects its ranks only once".into()))
+    }
+
+    /// Takes one step of the protocol, and settles the failure once there is a verdict.
+    fn step<T>(&self, action: impl FnOnce(&mut Control, Duration) -> Result<T>) -> Option<T> {
+        let mut control = lock(&self.control);
+        if self.failure.get().is_some() {
+            return None;
+        }
+        let outcome = action(&mut control, self.now()).map_err(|error| control.pronounce(error.to_string())).ok();
+        let Some(mut verdict) = control.verdict.clone() else { return outcome };
+        let start = Instant::now();
+        while matches!(control.flush(), Ok(false)) && start.elapsed() < FLUSH_LIMIT {
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.transport.iter().for_each(|transport| transport.abandon());
+        if self.options.backend == BackendChoice::Gcl && verdict.message.contains("returned") {
+            verdict.message += GCL_NOTE;
+        }
+        self.failure.get_or_init(|| verdict);
+        None
+    }
+
+    /// Receives until `outcome` has a value or the job has failed.
+    fn wait_for<T>(&self, mut outcome: impl FnMut(&mut Control) -> Result<Option<T>>) -> Result<T, Failure> {
+        let start = Instant::now();
+        loop {
+            match self.step(|control, now| control.receive(now).and_then(|()| outcome(control))) {
+                Some(Some(value)) => return Ok(value),
+                Some(None) => thread::sleep((start.elapsed() / 10).min(Duration::from_millis(10))),
+                None => return Err(self.failure.wait().clone()),
+            }
+        }
+    }
+
+    pub fn gather(&self, topic: Topic, value: String) -> Result<Vec<String>> {
+        self.check()?;
+        self.step(|control, now| control.contribute(topic, value, now));
+        let values = self.wait_for(|control| Ok(control.gathered.take()))?;
+        self.wait_for(|control| Ok(control.flush()?.then_some(())))?;
+        Ok(values)
+    }
+
+    pub fn fail(&self, message: String) -> Failure {
+        let has_left = self.has_left.load(Relaxed);
+        if has_left {
+            return Failure { message, is_reporter: true };
+        }
+        self.step(|control, _| {
+            control.report(message.clone());
+            Ok(())
+        });
+        let start = Instant::now();
+        let Err(failure) = self.wait_for(|control| {
+            if start.elapsed() > control.trust_in_judge() {
+                control.pronounce(message.clone());
+            }
+            Ok(None::<std::convert::Infallible>)
+        });
+        failure
+    }
+
+    #[cold]
+    pub fn fail_with(&self, error: Error) -> Error {
+        if matches!(error, Error::Failed(_)) { error } else { self.fail(error.to_string()).into() }
+    }
+
+    pub fn leave(&self) -> Result<()> {
+        self.activities.get().into_iter().flatten().for_each(|activity| activity.finish_for_good());
+        let topic = |purpose: &str, patience| Topic { purpose: purpose.into(), patience, is_for_everyone: false };
+        self.gather(topic("finish", Patience::WhileAlive), String::new())?;
+        // Messages keep their order, so this gather drains the last heartbeats.
+        lock(&self.control).is_leaving = true;
+        self.gather(topic("leave", Patience::UntilTimeout), String::new())?;
+        self.has_left.store(true, Relaxed);
+        Ok(())
+    }
+}
+
+fn monitor(watch: &Weak<Watch>) {
+    loop {
+        let start = Instant::now();
+        thread::sleep(TICK);
+        let Some(watch) = watch.upgrade().filter(|watch| watch.check().is_ok()) else { return };
+        watch.clock.fetch_add(start.elapsed().min(LONGEST_TICK).as_micros() as u64, Relaxed);
+        let statuses =
+            |now| watch.activities.get().into_iter().flatten().map(|activity| activity.status(now)).collect();
+        watch.step(|control, now| control.receive(now).and_then(|()| control.beat(now, || statuses(now))));
+    }
+}

@@ -1,0 +1,163 @@
+//! The reducers: left folds over any number of arrays, vectorised for the CPU they run on.
+
+mod element;
+
+use crate::keeping_subnormals;
+use element::{Accumulator, Element};
+use half::{bf16, f16};
+use manifest::{Reducer, Scalar};
+use multiversion::multiversion;
+
+/// Calls a function with the Rust type of a [`Scalar`], and how many of them to fold at a time:
+/// as many as fill four AVX-512 registers once widened.
+macro_rules! for_scalar {
+    ($scalar:expr, $function:ident($($argument:expr),*)) => {
+        match $scalar {
+            Scalar::I8 => $function::<i8, 256>($($argument),*),
+            Scalar::U8 => $function::<u8, 256>($($argument),*),
+            Scalar::I16 => $function::<i16, 128>($($argument),*),
+            Scalar::U16 => $function::<u16, 128>($($argument),*),
+            Scalar::I32 => $function::<i32, 64>($($argument),*),
+            Scalar::U32 => $function::<u32, 64>($($argument),*),
+            Scalar::I64 => $function::<i64, 32>($($argument),*),
+            Scalar::U64 => $function::<u64, 32>($($argument),*),
+            Scalar::F16 => $function::<f16, 64>($($argument),*),
+            Scalar::BF16 => $function::<bf16, 64>($($argument),*),
+            Scalar::F32 => $function::<f32, 64>($($argument),*),
+            Scalar::F64 => $function::<f64, 32>($($argument),*),
+        }
+    };
+}
+
+/// Folds `sources` from left to right, and writes the result to each of `targets`.
+///
+/// # Safety
+/// Each source must be readable and each target writable for `bytes`, and no target may overlap a
+/// source unless it is that source. There must be a source. Nothing needs to be aligned.
+pub(crate) unsafe fn fold_raw(
+    scalar: Scalar,
+    reducer: Reducer,
+    sources: &[*const u8],
+    targets: &[*mut u8],
+    bytes: usize,
+) {
+    // SAFETY: guaranteed by the caller.
+    keeping_subnormals(|| unsafe { for_scalar!(scalar, fold_typed(reducer, sources, targets, bytes)) });
+}
+
+pub(crate) fn fold<'a>(scalar: Scalar, reducer: Reducer, sources: impl Iterator<Item = &'a [u8]>, target: &mut [u8]) {
+    let sources: Vec<_> = sources.map(|source| source[..target.len()].as_ptr()).collect();
+    assert!(!sources.is_empty());
+    // SAFETY: the lengths were checked, and the borrows keep the target apart from the sources.
+    unsafe { fold_raw(scalar, reducer, &sources, &[target.as_mut_ptr()], target.len()) }
+}
+
+/// The type that partial results must travel in, so that only the final one is rounded.
+pub(crate) fn accumulator_of(scalar: Scalar) -> Scalar {
+    if matches!(scalar, Scalar::F16 | Scalar::BF16) { Scalar::F32 } else { scalar }
+}
+
+/// Converts to [`accumulator_of`].
+pub(crate) fn widen(scalar: Scalar, narrow: &[u8], wide: &mut [u8]) {
+    keeping_subnormals(|| for_scalar!(scalar, widen_typed(narrow, wide)));
+}
+
+/// Divides by `divisor`, and converts back from [`accumulator_of`].
+pub(crate) fn finish(scalar: Scalar, wide: &[u8], divisor: usize, narrow: &mut [u8]) {
+    keeping_subnormals(|| for_scalar!(scalar, finish_typed(wide, divisor, narrow)));
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl+f16c", "x86_64+avx2+f16c"))]
+unsafe fn fold_typed<T: Element, const N: usize>(
+    reducer: Reducer,
+    sources: &[*const u8],
+    targets: &[*mut u8],
+    bytes: usize,
+) {
+    let divisor = if reducer == Reducer::Average { sources.len() } else { 1 };
+    let arrays = Arrays { sources, targets, bytes, divisor };
+    // SAFETY: as for `fold_raw`.
+    unsafe {
+        match reducer {
+            Reducer::Sum | Reducer::Average => arrays.fold::<T, N>(Accumulator::sum),
+            Reducer::Product => arrays.fold::<T, N>(Accumulator::product),
+            Reducer::Minimum => arrays.fold::<T, N>(Accumulator::minimum),
+            Reducer::Maximum => arrays.fold::<T, N>(Accumulator::maximum),
+        }
+    }
+}
+
+struct Arrays<'a> {
+    sources: &'a [*const u8],
+    targets: &'a [*mut u8],
+    bytes: usize,
+    divisor: usize,
+}
+
+impl Arrays<'_> {
+    #[inline(always)]
+    unsafe fn fold<T: Element, const N: usize>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+        // SAFETY: as for `fold_raw`.
+        unsafe {
+            let done = self.fold_blocks::<T, N>(0, combine);
+            let done = self.fold_blocks::<T, 4>(done, combine);
+            self.fold_blocks::<T, 1>(done, combine);
+        }
+    }
+
+    /// Folds whole blocks of `N` from `offset` on, in registers, and returns where it stopped.
+    #[inline(always)]
+    unsafe fn fold_blocks<T: Element, const N: usize>(
+        &self,
+        mut offset: usize,
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
+    ) -> usize {
+        while offset + size_of::<[T; N]>() <= self.bytes {
+            // SAFETY: the block lies within every array.
+            unsafe {
+                let mut total = T::widen(self.sources[0].add(offset).cast::<[T; N]>().read_unaligned());
+                for source in &self.sources[1..] {
+                    let next = T::widen(source.add(offset).cast::<[T; N]>().read_unaligned());
+                    for index in 0..N {
+                        total[index] = combine(total[index], next[index]);
+                    }
+                }
+                let result = T::narrow(divided(total, self.divisor));
+                for target in self.targets {
+                    target.add(offset).cast::<[T; N]>().write_unaligned(result);
+                }
+            }
+            offset += size_of::<[T; N]>();
+        }
+        offset
+    }
+}
+
+#[inline(always)]
+fn divided<A: Accumulator, const N: usize>(mut block: [A; N], divisor: usize) -> [A; N] {
+    if divisor > 1 {
+        for value in &mut block {
+            *value = value.divided_by(divisor);
+        }
+    }
+    block
+}
+
+#[multiversion(targets("x86_64+avx2+f16c"))]
+fn widen_typed<T: Element, const N: usize>(narrow: &[u8], wide: &mut [u8]) {
+    convert::<T, T::Wide, N>(narrow, wide, T::widen);
+}
+
+#[multiversion(targets("x86_64+avx2+f16c"))]
+fn finish_typed<T: Element, const N: usize>(wide: &[u8], divisor: usize, narrow: &mut [u8]) {
+    convert::<T::Wide, T, N>(wide, narrow, |block| T::narrow(divided(block, divisor)));
+}
+
+#[inline(always)]
+fn convert<A: Element, B: Element, const N: usize>(from: &[u8], to: &mut [u8], map: impl Fn([A; N]) -> [B; N]) {
+    for (from, to) in from.chunks(size_of::<[A; N]>()).zip(to.chunks_mut(size_of::<[B; N]>())) {
+        let mut block = [A::zeroed(); N];
+        bytemuck::cast_slice_mut(&mut block)[..from.len()].copy_from_slice(from);
+        to.copy_from_slice(&bytemuck::cast_slice(&map(block))[..to.len()]);
+    }
+}
