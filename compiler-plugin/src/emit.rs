@@ -43,5 +43,6 @@ pub fn run(module: Op) -> Result {
     channels.declare(module)?;
     host_calls::declare(module, &manifest)?;
     stored_manifest::store(module, &manifest);
-    Ok(())
+    // The placeholders kept IREE from inlining into its entry wrappers, which its later passes count on.
+    if module.run_pipeline("inline,symbol-dce") { Ok(()) } else { Err(module.error("could not be inlined")) }
 }

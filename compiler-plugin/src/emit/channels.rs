@@ -90,17 +90,14 @@ impl Channels {
             return Ok(());
         }
         let mut code = Initializer::new(self.grid);
-        self.groupings.iter().enumerate().for_each(|(index, grouping)| code.channel(index, grouping));
+        for (index, grouping) in self.groupings.iter().enumerate() {
+            code.channel(index, grouping, self.used.contains_key(&format!("stream_channel{index}")));
+        }
         self.routes.iter().enumerate().for_each(|(index, route)| code.route(index, route));
         let mut globals = String::new();
         for (name, of_type) in &self.used {
             globals += &format!("util.global private @_collectives_{name} : {of_type}\n");
-            if let Some(index) = name.strip_prefix("stream_channel") {
-                // IREE turns flow channels into stream channels, which makes this cast vanish.
-                code.line(format!(
-                    "%{name} = builtin.unrealized_conversion_cast %channel{index} : !flow.channel to {of_type}"
-                ));
-            }
+            
             code.line(format!("util.global.store %{name}, @_collectives_{name} : {of_type}"));
         }
         module.prepend_source(&format!("{globals}util.initializer {{\n{}util.return\n}}", code.text))
@@ -160,7 +157,8 @@ impl Initializer {
         self.value(format!("util.switch index from [{}] at {id} else {missing}", table.join(", ")))
     }
 
-    fn channel(&mut self, index: usize, grouping: &Grouping) {
+    /// No op converts a `flow` channel to a `stream` one, so a grouping that needs both is split twice.
+    fn channel(&mut self, index: usize, grouping: &Grouping, for_stream_too: bool) {
         let id = match grouping.strategy {
             Strategy::CrossReplica | Strategy::CrossReplicaAndPartition => "%replica",
             Strategy::CrossPartition => "%partition",
@@ -191,6 +189,14 @@ impl Initializer {
         } else {
             format!("%channel{index} = flow.channel.split %world, {color}, {key} : !flow.channel -> !flow.channel")
         });
+        if for_stream_too {
+            let world = if *grouping == Grouping::EVERYONE { "stream_channel" } else { "stream_world" };
+            self.line(format!("%{world}{index} = stream.channel.create : !stream.channel"));
+            if *grouping != Grouping::EVERYONE {
+                let split = format!("stream.channel.split %{world}{index}, {color}, {key}");
+                self.line(format!("%stream_channel{index} = {split} : !stream.channel -> !stream.channel"));
+            }
+        }
         self.line(format!("%size{index} = flow.channel.count %channel{index} : index"));
         self.line(format!("%position{index} = flow.channel.rank %channel{index} : index"));
     }

@@ -17,16 +17,33 @@ pub fn ranks_can_diverge(module: Op, manifest: &Manifest) -> bool {
     if exchanges.is_empty() {
         return false;
     }
-    let varying = rank_dependent_values(module, manifest);
-    let may_differ = |outer: Op| match outer.name().as_str() {
-        "builtin.module" => false,
-        "util.func" => !outer.is_public() || outer.blocks().len() > 1,
-        _ => controls(outer).is_none_or(|controls| controls.iter().any(|control| varying.contains(&control.id()))),
-    };
+    let paths = Paths { varying: rank_dependent_values(module, manifest), calls: module.find_all("util.call") };
     exchanges.iter().any(|(op, exchange)| {
         // The two halves of a blocking transfer meet each other, not themselves.
-        exchange.route.as_ref().is_some_and(|route| route.sends != route.receives) || op.ancestors().any(may_differ)
+        exchange.route.as_ref().is_some_and(|route| route.sends != route.receives) || paths.may_differ(*op, 0)
     })
+}
+
+struct Paths<'c> {
+    varying: HashSet<usize>,
+    calls: Vec<Op<'c>>,
+}
+
+impl Paths<'_> {
+    /// Whether `op` may run more often on one rank than on another.
+    fn may_differ(&self, op: Op, depth: usize) -> bool {
+        // Communicating functions were inlined, so only IREE's entry wrapper and recursion are left.
+        const DEEPEST_CALL: usize = 2;
+        op.ancestors().any(|outer| match outer.name().as_str() {
+            "builtin.module" => false,
+            "util.func" => {
+                let symbol = format!("@{}", outer.string("sym_name").unwrap_or_default());
+                let mut calls = self.calls.iter().filter(|call| call.attribute("callee").is_some_and(|it| it.to_string() == symbol));
+                outer.blocks().len() > 1 || depth > DEEPEST_CALL || calls.any(|call| self.may_differ(*call, depth + 1))
+            }
+            _ => controls(outer).is_none_or(|controls| controls.iter().any(|it| self.varying.contains(&it.id()))),
+        })
+    }
 }
 
 /// The values that decide which of an `scf` op's regions run, and how often.

@@ -9,7 +9,7 @@ pub fn read<'c>(op: Op<'c>, stream: usize, manifest: &mut Manifest) -> Link<'c> 
     let (builder, tensor) = (Builder::before(op), op.result(0));
     follow_demotion(manifest, stream, tensor);
     let call = call(builder, "read", stream, &[], &[builder.parse_type("!hal.buffer")]);
-    let import = builder.op("hal.tensor.import", &[]).segments(&[&[call.result(1)], &[], &[], &[]]);
+    let import = builder.op("hal.tensor.import", &[]).segments(&[&[call.result(0)], &[], &[], &[]]);
     op.replace_with(&[import.attr("target_encoding", tensor.r#type()).value(tensor.r#type())]);
     Link(call)
 }
@@ -28,8 +28,8 @@ pub fn declare<'c>(module: Op<'c>, manifest: &Manifest) -> Result<'c> {
         return Ok(());
     }
     module.prepend_source(&format!(
-        "util.func private @{STREAM_MODULE}.read(i64, i64) -> (i64, !hal.buffer)
-         util.func private @{STREAM_MODULE}.write(i64, i64, !hal.buffer) -> i64"
+        "util.func private @{STREAM_MODULE}.read(i64, i64) -> (!hal.buffer, i64)
+         util.func private @{STREAM_MODULE}.write(i64, !hal.buffer, i64) -> i64"
     ))
 }
 
@@ -41,11 +41,11 @@ fn call<'c>(
     results: &[Type<'c>],
 ) -> Op<'c> {
     let token = initial_token(builder);
-    let operands = [&[token, builder.constant(stream, "i64")], operands].concat();
+    let operands = [&[builder.constant(stream, "i64")], operands, &[token]].concat();
     builder
         .op("util.call", &operands)
         .attr("callee", format!("@{STREAM_MODULE}.{function}"))
-        .insert(&[&[token.r#type()], results].concat())
+        .insert(&[results, &[token.r#type()]].concat())
 }
 
 /// IREE's demotion and promotion flags change what a stream carries, as they do for arguments.

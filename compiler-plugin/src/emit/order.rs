@@ -7,7 +7,7 @@ use crate::ir::{Block, Builder, NewOp, Op, Value};
 use melior::ir::ValueLike;
 use std::collections::HashSet;
 
-/// An op that takes the chain's token as its first operand, and gives the next as its first result.
+/// An op that takes the chain's token as its last operand, and gives the next as its last result.
 #[derive(Clone, Copy)]
 pub struct Link<'c>(pub Op<'c>);
 
@@ -19,8 +19,9 @@ pub fn initial_token(builder: Builder) -> Value {
 /// Passes `tensor` through a link that IREE can neither remove nor look through.
 pub fn pin<'c>(builder: Builder<'c>, tensor: Value<'c>) -> (Value<'c>, Link<'c>) {
     let token = initial_token(builder);
-    let barrier = builder.op("util.optimization_barrier", &[token, tensor]).insert(&[token.r#type(), tensor.r#type()]);
-    (barrier.result(1), Link(barrier))
+    // IREE infers a barrier's storage from its first operand only.
+    let barrier = builder.op("util.optimization_barrier", &[tensor, token]).insert(&[tensor.r#type(), token.r#type()]);
+    (barrier.result(0), Link(barrier))
 }
 
 pub fn chain<'c>(module: Op<'c>, links: &[Link<'c>]) {
@@ -45,8 +46,9 @@ impl Chain {
     fn thread_block<'c>(&self, block: Block<'c>, mut token: Value<'c>) -> Value<'c> {
         for op in block.ops() {
             if self.links.contains(&op.id()) {
-                op.set_operands(&[&[token], &op.operands()[1..]].concat());
-                token = op.result(0);
+                let operands = op.operands();
+                op.set_operands(&[&operands[..operands.len() - 1], &[token]].concat());
+                token = op.result(op.results().len() - 1);
             } else if self.holders.contains(&op.id()) {
                 token = self.thread_control_flow(op, token);
             }

@@ -97,6 +97,8 @@ impl<'c> Builder<'c> {
     }
 
     pub fn op(self, name: &str, operands: &[Value<'c>]) -> NewOp<'c> {
+        // The builder keeps a pointer to the name, so it gets the context's copy.
+        let name = StringAttribute::new(self.anchor.context, name).value();
         NewOp { builder: self, state: OperationBuilder::new(name, self.location).add_operands(operands) }
     }
 
@@ -141,9 +143,13 @@ impl<'c> Builder<'c> {
     /// Fails the call at run time, with `message`, unless `condition` holds.
     pub fn require(self, condition: Value<'c>, message: &str) {
         const INVALID_ARGUMENT: i32 = 3;
-        let status = self.select(condition, self.constant(0, "i32"), self.constant(INVALID_ARGUMENT, "i32"));
+        // A check whose status folds to success does not verify, so it goes in a branch that folds away.
+        let branches = vec![self.region(&[], "scf.yield"), self.region(&[], "scf.yield")];
+        let otherwise = self.op("scf.if", &[condition]).regions(branches).insert(&[]).blocks()[1];
+        let failing = Self::before(otherwise.terminator());
         let position = super::source_position(self.location).map(|at| format!(" at {at}")).unwrap_or_default();
-        self.op("util.status.check_ok", &[status]).string("message", &format!("{message}{position}")).insert(&[]);
+        let check = failing.op("util.status.check_ok", &[failing.constant(INVALID_ARGUMENT, "i32")]);
+        check.string("message", &format!("{message}{position}")).insert(&[]);
     }
 
     pub fn index(self, size: Size<'c>) -> Value<'c> {
