@@ -37,6 +37,8 @@ pub struct Manifest {
     pub shardings: BTreeMap<String, FunctionShardings>,
     /// Part of a reduction runs as compiled code, which must then not flush subnormals to zero.
     pub keeps_subnormals: bool,
+    /// What the compiled code needs of the CPU, by LLVM's names.
+    pub cpu_features: Vec<String>,
 }
 
 /// One HAL collective in the module.
@@ -94,6 +96,7 @@ impl Manifest {
             streams: Vec::new(),
             shardings: BTreeMap::new(),
             keeps_subnormals: false,
+            cpu_features: Vec::new(),
         }
     }
 

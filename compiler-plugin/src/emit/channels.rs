@@ -97,7 +97,7 @@ impl Channels {
         let mut globals = String::new();
         for (name, of_type) in &self.used {
             globals += &format!("util.global private @_collectives_{name} : {of_type}\n");
-            
+
             code.line(format!("util.global.store %{name}, @_collectives_{name} : {of_type}"));
         }
         module.prepend_source(&format!("{globals}util.initializer {{\n{}util.return\n}}", code.text))

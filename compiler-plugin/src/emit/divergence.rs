@@ -38,7 +38,10 @@ impl Paths<'_> {
             "builtin.module" => false,
             "util.func" => {
                 let symbol = format!("@{}", outer.string("sym_name").unwrap_or_default());
-                let mut calls = self.calls.iter().filter(|call| call.attribute("callee").is_some_and(|it| it.to_string() == symbol));
+                let mut calls = self
+                    .calls
+                    .iter()
+                    .filter(|call| call.attribute("callee").is_some_and(|it| it.to_string() == symbol));
                 outer.blocks().len() > 1 || depth > DEEPEST_CALL || calls.any(|call| self.may_differ(*call, depth + 1))
             }
             _ => controls(outer).is_none_or(|controls| controls.iter().any(|it| self.varying.contains(&it.id()))),

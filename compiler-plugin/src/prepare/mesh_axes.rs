@@ -21,7 +21,8 @@ pub fn groups(module: Op, attribute: &str) -> Result<Vec<Vec<i64>>, String> {
         None => attribute.to_owned(),
     };
     let listed = between(&mesh, "axes=[", ">]").unwrap_or_default().split_inclusive('>');
-    let axes = listed.map(|axis| Some((name_of(axis)?, axis.rsplit_once("size = ")?.1.trim_end_matches('>').parse().ok()?)));
+    let axes =
+        listed.map(|axis| Some((name_of(axis)?, axis.rsplit_once("size = ")?.1.trim_end_matches('>').parse().ok()?)));
     let axes: Vec<(&str, usize)> = axes.collect::<Option<_>>().ok_or_else(malformed)?;
     let devices = axes.iter().try_fold(1usize, |product, (_, size)| product.checked_mul(*size));
     let devices = devices.filter(|count| (1..=MAX_RANKS).contains(count)).ok_or_else(malformed)?;

@@ -75,6 +75,11 @@ impl Job {
         self.0.processes
     }
 
+    /// The same text on processes that have one host name and can open each other's `/proc` entries.
+    pub fn host(&self) -> String {
+        topology::host()
+    }
+
     /// Deals `ranks` to the processes in equal consecutive blocks, and returns a world channel for
     /// each of ours. The manifest names collectives in messages. A job connects once.
     pub fn connect(&self, ranks: usize, manifest: Option<&Manifest>) -> Result<Vec<Channel>> {

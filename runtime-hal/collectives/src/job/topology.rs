@@ -24,20 +24,29 @@ struct Introduction {
     backend: BackendChoice,
     /// Processes under one kernel share its cores, even in different containers.
     kernel: String,
-    /// They share memory only if they also have one name and can see each other.
     host: String,
     cores: Vec<usize>,
 }
 
 impl Introduction {
     fn ours(ranks: usize, backend: BackendChoice) -> Self {
-        let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let kernel = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| name.clone());
-        let namespaces = ["pid", "user"].map(|kind| fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default());
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let cores = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect();
-        Self { ranks, backend, host: format!("{name} {kernel} {namespaces:?}"), kernel, cores }
+        Self { ranks, backend, kernel: kernel(), host: host(), cores }
     }
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+fn kernel() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name())
+}
+
+pub fn host() -> String {
+    let namespaces = ["pid", "user"].map(|kind| fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default());
+    format!("{} {} {namespaces:?}", host_name(), kernel())
 }
 
 pub fn connect(job: &Job, ranks: usize, manifest: Option<&Manifest>) -> Result<Vec<Channel>> {

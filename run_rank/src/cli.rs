@@ -1,0 +1,170 @@
+//! The command line.
+
+use crate::layout::Layout;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use hal::{BackendChoice, Driver};
+use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
+
+const LAYOUTS: &str = "\
+Layouts:
+  each                 a leading axis with one row per rank
+  broadcast            one value for all ranks; as a result, rank 0's
+  groups:STRIDE:SIZE   a leading axis with one row per strided group; as a result, each group's first member's
+  sharded              the global array, cut as the program that iree-collectives-import read says
+
+A vmfb holds native code. Run only modules that you trust.";
+
+/// Runs a multi-rank IREE module on .npy files, alone or under mpirun.
+#[derive(Parser)]
+#[command(name = "run_rank", version, after_help = LAYOUTS)]
+pub struct Options {
+    /// The compiled module
+    #[arg(long = "module_filepath", visible_alias = "module", value_name = "VMFB")]
+    pub module_filepath: PathBuf,
+    /// The function to call [default: main, or the only one]
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
+    /// Print the module's functions, rank count, groups and streams, and run nothing
+    #[arg(long)]
+    pub describe: bool,
+    /// local-sync or local-task [default: local-task if each rank has several cores]
+    #[arg(long)]
+    pub driver: Option<Driver>,
+    /// auto, shm, mpi or gcl; auto is shared memory within a host and MPI between hosts
+    #[arg(long, default_value_t)]
+    pub backend: BackendChoice,
+    /// The number of ranks [default: the number of shard files, else the module's]
+    #[arg(long, value_name = "N")]
+    pub ranks: Option<NonZeroUsize>,
+    /// The longest wait for a peer; 0 for no limit
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    timeout: Duration,
+
+    /// Each rank's arguments, as .npy records back to back or an .npz; or one path with {rank} in it
+    #[arg(long, num_args = 1.., value_name = "FILE", help_heading = "Shard files", conflicts_with_all = ["arg", "step_arg"])]
+    pub inputs: Vec<PathBuf>,
+    /// Each rank's results, as .npy records back to back; or one path with {rank} in it
+    #[arg(long, num_args = 1.., value_name = "FILE", help_heading = "Shard files", conflicts_with = "result")]
+    pub outputs: Vec<PathBuf>,
+
+    /// The next argument, loaded once
+    #[arg(long, value_name = "LAYOUT=FILE", help_heading = "Whole-array files")]
+    arg: Vec<LaidOut>,
+    /// The next argument, with a leading step axis
+    #[arg(long, value_name = "LAYOUT=FILE", help_heading = "Whole-array files")]
+    step_arg: Vec<LaidOut>,
+    /// The next result, with a leading step axis if --steps is given
+    #[arg(long, value_name = "LAYOUT=FILE", help_heading = "Whole-array files")]
+    pub result: Vec<LaidOut>,
+    /// Call the function T times
+    #[arg(long, value_name = "T", help_heading = "Whole-array files")]
+    pub steps: Option<NonZeroUsize>,
+    /// Feed a result back as an argument, by index; only its last value is written
+    #[arg(long, value_name = "RESULT:ARG", help_heading = "Whole-array files")]
+    pub carry: Vec<Carry>,
+
+    /// A stream that the program reads; ID is its channel handle, or infeed
+    #[arg(long, value_name = "ID:LAYOUT=FILE", help_heading = "Host streams")]
+    pub stream_in: Vec<StreamFile>,
+    /// A stream that the program writes; ID is its channel handle, or outfeed
+    #[arg(long, value_name = "ID:LAYOUT=FILE", help_heading = "Host streams")]
+    pub stream_out: Vec<StreamFile>,
+
+    /// Warm up, time N calls, and print the median
+    #[arg(long, value_name = "N", help_heading = "Measuring", conflicts_with_all = ["steps", "stream_in", "stream_out"])]
+    pub benchmark: Option<NonZeroUsize>,
+    /// Write a Perfetto trace of all ranks' collectives, and print a summary
+    #[arg(long, value_name = "FILE", help_heading = "Measuring")]
+    pub profile: Option<PathBuf>,
+
+    /// `--arg` and `--step-arg` in the order given, and whether each has steps.
+    #[arg(skip)]
+    pub arguments: Vec<(LaidOut, bool)>,
+}
+
+impl Options {
+    pub fn from_command_line() -> Result<Self, clap::Error> {
+        let matches = Self::command().try_get_matches()?;
+        let mut options = Self::from_arg_matches(&matches)?;
+        let placed = |id, files: &[LaidOut], has_steps| -> Vec<_> {
+            matches
+                .indices_of(id)
+                .into_iter()
+                .flatten()
+                .zip(files.iter().map(|file| (file.clone(), has_steps)))
+                .collect()
+        };
+        let mut arguments = [placed("arg", &options.arg, false), placed("step_arg", &options.step_arg, true)].concat();
+        arguments.sort_by_key(|(position, _)| *position);
+        options.arguments = arguments.into_iter().map(|(_, argument)| argument).collect();
+        Ok(options)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        Some(self.timeout).filter(|timeout| !timeout.is_zero())
+    }
+
+    pub fn step_count(&self) -> usize {
+        self.steps.map_or(1, usize::from)
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected a number of seconds, 0 or more")
+}
+
+#[derive(Clone, Debug)]
+pub struct LaidOut {
+    pub layout: Layout,
+    pub path: PathBuf,
+}
+
+impl FromStr for LaidOut {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (layout, path) = text
+            .split_once('=')
+            .filter(|(_, path)| !path.is_empty())
+            .ok_or("expected LAYOUT=FILE, such as each=x.npy")?;
+        Ok(Self { layout: layout.parse()?, path: path.into() })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StreamFile {
+    pub name: String,
+    pub file: LaidOut,
+}
+
+impl FromStr for StreamFile {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, file) = text
+            .split_once(':')
+            .filter(|(name, _)| !name.contains('='))
+            .ok_or("expected ID:LAYOUT=FILE, such as 1:each=x.npy")?;
+        Ok(Self { name: name.into(), file: file.parse()? })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Carry {
+    pub result: usize,
+    pub argument: usize,
+}
+
+impl FromStr for Carry {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = |(result, argument): (&str, &str)| {
+            Some(Self { result: result.parse().ok()?, argument: argument.parse().ok()? })
+        };
+        text.split_once(':').and_then(parse).ok_or("expected RESULT:ARG, two indices such as 0:1")
+    }
+}

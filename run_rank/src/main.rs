@@ -1,0 +1,124 @@
+//! Runs a multi-rank IREE module on .npy files, alone or under `mpirun`.
+//!
+//! This file ends the process, however the run went. [`run`] has the run itself.
+
+#![forbid(unsafe_code)]
+
+mod benchmark;
+mod cli;
+mod describe;
+mod inputs;
+mod layout;
+mod npy;
+mod outputs;
+mod run;
+mod shards;
+mod staging;
+mod streams;
+mod trace;
+mod whole_array;
+
+use hal::{Job, JobOptions};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    process,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::Duration,
+};
+
+/// A launcher ends the job at the first exit, so the others leave that to the process that reports.
+const REPORTERS_HEAD_START: Duration = Duration::from_secs(1);
+
+fn main() {
+    let is_first = hal::launched_process().is_none_or(|process| process == 0);
+    let options = cli::Options::from_command_line().unwrap_or_else(|error| {
+        if is_first {
+            error.exit()
+        }
+        exit_quietly(error.exit_code())
+    });
+    if options.describe {
+        match is_first.then(|| describe::print(&options.module_filepath)) {
+            Some(Err(error)) => report(format!("{error:#}"), 1),
+            _ => return,
+        }
+    }
+
+    // The work has a thread of its own, so that nothing it blocks on can delay the end of the job.
+    let (signal, job, (finish, finished)) = (catch_signals(), Arc::new(OnceLock::<Job>::new()), mpsc::channel());
+    let joined = job.clone();
+    thread::spawn(move || {
+        let work = || {
+            let job = Job::join(JobOptions::default().backend(options.backend).timeout(options.timeout()))
+                .map_err(hal::Error::from)?;
+            let job = joined.get_or_init(|| job);
+            run::run(job, &options)?;
+            job.leave()?;
+            Ok(hal::shut_down_mpi(options.timeout())?)
+        };
+        finish.send(work())
+    });
+    let error: anyhow::Error = loop {
+        match (finished.recv_timeout(Duration::from_millis(20)), signal.load(Relaxed) as i32) {
+            (Ok(Ok(())), _) => return,
+            (_, signal @ 1..) => {
+                let name = if signal == SIGINT { "SIGINT" } else { "SIGTERM" };
+                let process =
+                    job.get().filter(|job| job.processes() > 1).map(|job| format!("process {} was ", job.process()));
+                fail(
+                    job.get(),
+                    hal::Error::Runtime(format!("{}stopped by {name}", process.unwrap_or_default())).into(),
+                    128 + signal,
+                )
+            }
+            (Ok(Err(error)), _) => break error,
+            (Err(RecvTimeoutError::Disconnected), _) => break anyhow::anyhow!("run_rank panicked; this is a bug"),
+            (Err(RecvTimeoutError::Timeout), _) => match job.get().and_then(Job::failure) {
+                Some(failure) => break failure.into(),
+                None => continue,
+            },
+        }
+    };
+    fail(job.get(), error, 1)
+}
+
+/// Holds the number of the last signal that asked us to stop.
+fn catch_signals() -> Arc<AtomicUsize> {
+    let signal = Arc::new(AtomicUsize::new(0));
+    // Catching SIGXFSZ turns a file-size limit into an ordinary failed write.
+    for (number, flag) in [(SIGINT, signal.clone()), (SIGTERM, signal.clone()), (SIGXFSZ, Arc::default())] {
+        signal_hook::flag::register_usize(number, flag, number as usize).expect("these signals can be caught");
+    }
+    signal
+}
+
+/// Ends the job on every process, with one message from one of them.
+fn fail(job: Option<&Job>, error: anyhow::Error, code: i32) -> ! {
+    staging::abandon_all();
+    let failure = match (job, error.downcast_ref()) {
+        (Some(job), _) => job.fail(format!("{error:#}")),
+        (None, Some(hal::Error::Failed(failure))) => failure.clone(),
+        (None, _) => report(format!("{error:#}"), code),
+    };
+    if failure.is_reporter() { report(failure, code) } else { exit_quietly(code) }
+}
+
+fn report(message: impl Display, code: i32) -> ! {
+    // One write, so that it stays in one piece among the launcher's own messages.
+    let _ = io::stderr().write_all(format!("run_rank: error: {message}\n").as_bytes());
+    process::exit(code)
+}
+
+fn exit_quietly(code: i32) -> ! {
+    if code != 0 {
+        thread::sleep(REPORTERS_HEAD_START);
+    }
+    process::exit(code)
+}

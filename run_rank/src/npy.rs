@@ -1,0 +1,10 @@
+//! NumPy's file formats: .npy records back to back, and .npz archives.
+
+mod array;
+mod dtype;
+mod header;
+mod region;
+
+pub use array::{Array, read_arrays};
+pub use header::encode_header;
+pub use region::Region;

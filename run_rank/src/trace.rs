@@ -1,0 +1,80 @@
+//! `--profile`: one trace of all ranks, in the JSON format that Perfetto opens, and a summary.
+
+use crate::staging::StagedFile;
+use anyhow::{Context, Result};
+use hal::{Job, Patience, Profile};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::{
+    io::{self, BufWriter, Write},
+    time::{Duration, SystemTime},
+};
+
+const ROWS_SHOWN: usize = 16;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RankProfile {
+    pub collectives: Profile,
+    /// The time in calls of the function.
+    pub busy: Duration,
+}
+
+impl RankProfile {
+    /// The slowest rank is the one with the most of this: the others wait for it.
+    fn working(&self) -> Duration {
+        self.busy.saturating_sub(self.collectives.waiting)
+    }
+}
+
+/// Process 0 has the file.
+pub fn report(job: &Job, file: Option<&StagedFile>, local: Vec<RankProfile>) -> Result<()> {
+    let ranks = job.gather_on_first("send its profile", Patience::WhileAlive, &local)?.concat();
+    let Some(staged) = file else { return Ok(()) };
+    write_trace(&ranks, BufWriter::new(&staged.file)).with_context(|| staged.context())?;
+    Ok(write_table(&ranks, io::stdout().lock())?)
+}
+
+fn write_trace(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
+    let starts = ranks.iter().filter_map(|rank| rank.collectives.events.first()).map(|event| event.start);
+    let origin = starts.min().unwrap_or(SystemTime::UNIX_EPOCH);
+    let microseconds = |duration: Duration| duration.as_nanos() as f64 / 1e3;
+    write!(out, "{{\"traceEvents\":[")?;
+    for (rank, profile) in ranks.iter().enumerate() {
+        let name = json!({"ph": "M", "name": "process_name", "pid": rank, "tid": rank, "args": {"name": format!("rank {rank}")}});
+        write!(out, "{}\n{name}", if rank == 0 { "" } else { "," })?;
+        for event in &profile.collectives.events {
+            let slice = json!({
+                "ph": "X", "cat": "collective", "name": event.name, "pid": rank, "tid": rank,
+                "ts": microseconds(event.start.duration_since(origin).unwrap_or_default()),
+                "dur": microseconds(event.waiting + event.moving),
+                "args": {
+                    "location": event.location, "bytes": event.bytes,
+                    "waiting_us": microseconds(event.waiting), "moving_us": microseconds(event.moving),
+                },
+            });
+            write!(out, ",\n{slice}")?;
+        }
+    }
+    writeln!(out, "\n]}}")?;
+    out.flush()
+}
+
+fn write_table(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
+    let mut rows: Vec<_> = ranks.iter().enumerate().collect();
+    rows.sort_by_key(|(_, profile)| std::cmp::Reverse(profile.working()));
+    let slowest = rows[0].0;
+    rows.truncate(ROWS_SHOWN);
+    rows.sort_by_key(|(rank, _)| *rank);
+    writeln!(out, "rank  collectives  computing_ms  moving_ms  waiting_ms")?;
+    for (rank, profile) in rows {
+        let Profile { collectives, moving, waiting, .. } = profile.collectives;
+        let [computing, moving, waiting] =
+            [profile.working().saturating_sub(moving), moving, waiting].map(|it| it.as_secs_f64() * 1e3);
+        writeln!(out, "{rank:>4}  {collectives:>11}  {computing:>12.3}  {moving:>9.3}  {waiting:>10.3}")?;
+    }
+    let traced = ranks[slowest].collectives.events.len();
+    if (traced as u64) < ranks[slowest].collectives.collectives {
+        writeln!(out, "the trace has the first {traced} collectives of each rank")?;
+    }
+    writeln!(out, "slowest: rank {slowest}")
+}

@@ -1,0 +1,84 @@
+//! One rank's instance of a program.
+
+use super::{
+    BufferView, Program,
+    device::{self, Order},
+    handle::Handle,
+    program::instance,
+    status::{check, heap},
+    streams::Endpoints,
+};
+use crate::{Driver, Error, HostStreams, Result};
+use collectives::Channel;
+use eerie_sys::runtime::*;
+use manifest::Manifest;
+use std::{mem, ptr, sync::Arc};
+
+/// The fields are dropped in order, the device last.
+pub struct Context {
+    context: Handle<iree_vm_context_t>,
+    endpoints: Box<Endpoints>,
+    order: Arc<Order>,
+    _devices: Handle<iree_hal_device_group_t>,
+    _device: Handle<iree_hal_device_t>,
+    _tracker: Handle<iree_async_frontier_tracker_t>,
+}
+
+impl Context {
+    /// Runs the program's initializers, which may split channels with the other ranks.
+    pub fn new(program: &Program, manifest: Option<&Manifest>, driver: Driver, world: &Channel) -> Result<Self> {
+        let (device, order) =
+            device::create(driver, world.clone(), manifest.is_some_and(|manifest| manifest.keeps_subnormals))?;
+        let endpoints = Endpoints::new(world.pool().clone(), manifest.map_or(&[], |manifest| &manifest.streams));
+        let (instance, synchronous) = (instance()?, iree_hal_module_flag_bits_t_IREE_HAL_MODULE_FLAG_SYNCHRONOUS);
+        let tracking =
+            iree_async_frontier_tracker_options_t { axis_table_capacity: 16, session_epoch: 1, machine_index: 0 };
+        // SAFETY: each object retains those that it is made from, and the endpoints outlive the context.
+        unsafe {
+            let tracker = Handle::create(|out| iree_async_frontier_tracker_create(tracking, heap(), out))?;
+            let devices = Handle::create(|out| {
+                iree_hal_device_group_create_from_device(device.raw(), tracker.raw(), heap(), out)
+            })?;
+            let (policy, sink) = (iree_hal_module_device_policy_default(), iree_hal_module_debug_sink_null());
+            let hal = Handle::create(|out| {
+                iree_hal_module_create(instance, policy, devices.raw(), synchronous, sink, heap(), out)
+            })?;
+            let streams = endpoints.module()?;
+            let mut modules = [hal.raw(), streams.raw(), program.0.raw()];
+            let context = Handle::create(|out| {
+                iree_vm_context_create_with_modules(instance, 0, modules.len(), modules.as_mut_ptr(), heap(), out)
+            })?;
+            order.drain()?;
+            Ok(Self { context, endpoints, order, _devices: devices, _device: device, _tracker: tracker })
+        }
+    }
+
+    /// `program` must be the one that this context was made from, and its function must take and give only tensors.
+    pub fn invoke<'a>(
+        &mut self,
+        program: &Program,
+        ordinal: usize,
+        arguments: impl ExactSizeIterator<Item = &'a BufferView>,
+        streams: &mut dyn HostStreams,
+    ) -> Result<Vec<BufferView>> {
+        let function = program.function(ordinal)?;
+        // SAFETY: the lists retain what they hold. The VM checks the function and its arguments.
+        unsafe {
+            let list = |capacity| Handle::create(|out| iree_vm_list_create(mem::zeroed(), capacity, heap(), out));
+            let (inputs, outputs) = (list(arguments.len())?, list(0)?);
+            for argument in arguments {
+                check(iree_vm_list_push_ref_move(inputs.raw(), &mut iree_hal_buffer_view_retain_ref(argument.raw())))?;
+            }
+            let invoke =
+                || iree_vm_invoke(self.context.raw(), function, 0, ptr::null(), inputs.raw(), outputs.raw(), heap());
+            check(self.endpoints.serving(streams, invoke))?;
+            // A collective whose result is unused may still be running.
+            self.order.drain()?;
+            let result = |index| match iree_vm_list_get_buffer_view_retain(outputs.raw(), index) {
+                view if view.is_null() => Err(Error::Module(format!("result {index} is not a tensor"))),
+                view => BufferView::of(Handle::adopt(view)),
+            };
+            (0..iree_vm_list_size(outputs.raw())).map(result).collect()
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! One rank of a session, as the code that runs on its thread sees it.
+
+use crate::{Driver, Error, Function, Module, Profile, Rank, Result, Tensor, TensorMut, iree::Context};
+use collectives::Channel;
+use manifest::ElementType;
+
+pub type StreamError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The host's end of one rank's streams. `stream` is an index into [`Module::streams`], and the
+/// bytes are one transfer. An error fails the call, and with it the job.
+pub trait HostStreams {
+    fn read(&mut self, stream: usize, transfer: &mut [u8]) -> Result<(), StreamError>;
+    fn write(&mut self, stream: usize, transfer: &[u8]) -> Result<(), StreamError>;
+}
+
+struct NoStreams<'a>(&'a Module);
+
+impl HostStreams for NoStreams<'_> {
+    fn read(&mut self, stream: usize, _: &mut [u8]) -> Result<(), StreamError> {
+        self.write(stream, &[])
+    }
+
+    fn write(&mut self, stream: usize, _: &[u8]) -> Result<(), StreamError> {
+        Err(format!("the program uses stream {}, which was not given", self.0.streams()[stream].name).into())
+    }
+}
+
+pub struct LocalRank {
+    context: Context,
+    module: Module,
+    world: Channel,
+}
+
+impl LocalRank {
+    pub(crate) fn new(module: Module, driver: Option<Driver>, world: Channel) -> Result<Self> {
+        // Handing work to one worker only adds latency.
+        let driver = driver.unwrap_or(if world.cores() > 1 { Driver::LocalTask } else { Driver::LocalSync });
+        let context =
+            Context::new(module.program(), module.manifest(), driver, &world).map_err(|error| module.explain(error))?;
+        world.finish_invocation();
+        Ok(Self { context, module, world })
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.world.rank()
+    }
+
+    /// The number of ranks in the whole job.
+    pub fn ranks(&self) -> usize {
+        self.world.size()
+    }
+
+    pub fn allocate(&self, element: ElementType, shape: &[usize]) -> Result<TensorMut> {
+        TensorMut::new(self.world.pool(), element, shape)
+    }
+
+    /// Calls a function of the session's module. Arguments are not copied, and not changed.
+    pub fn call(&mut self, function: &Function, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.call_with_streams(function, arguments, &mut NoStreams(&self.module.clone()))
+    }
+
+    pub fn call_with_streams(
+        &mut self,
+        function: &Function,
+        arguments: &[Tensor],
+        streams: &mut dyn HostStreams,
+    ) -> Result<Vec<Tensor>> {
+        if function.module_digest != self.module.digest() {
+            return Err(Error::Invalid(format!("function '{}' is not from {}", function.name, self.module.name())));
+        }
+        function.check_arguments(arguments)?;
+        let views =
+            self.context.invoke(self.module.program(), function.ordinal, arguments.iter().map(Tensor::view), streams);
+        // Peers may be in the middle of a collective, and a failed one has already said why.
+        let views = views.map_err(|error| self.world.job().fail(format!("{}: {error}", self.rank())))?;
+        self.world.finish_invocation();
+        function.results.iter().zip(views).map(|(port, view)| Tensor::new(port.tensor.element, view)).collect()
+    }
+
+    /// Returns once every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        Ok(self.world.barrier()?)
+    }
+
+    /// Starts to record this rank's collectives.
+    pub fn start_profile(&self) {
+        self.world.start_profile();
+    }
+
+    pub fn finish_profile(&self) -> Profile {
+        self.world.finish_profile()
+    }
+}
+
+impl Function {
+    /// Fails unless the function accepts these tensors.
+    pub fn check_arguments(&self, arguments: &[Tensor]) -> Result<()> {
+        let (name, expected) = (&self.name, self.arguments.len());
+        if arguments.len() != expected {
+            return Err(Error::Invalid(format!(
+                "'{name}' takes {expected} arguments, but was given {}",
+                arguments.len()
+            )));
+        }
+        for (index, (port, given)) in self.arguments.iter().zip(arguments).enumerate() {
+            if given.element() != port.tensor.element || !port.tensor.admits_shape(given.shape()) {
+                return Err(Error::Invalid(format!(
+                    "argument {index} of '{name}' is a {}, but was given a {given:?}",
+                    port.tensor
+                )));
+            }
+        }
+        Ok(())
+    }
+}

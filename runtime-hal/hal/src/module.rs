@@ -1,0 +1,199 @@
+//! A compiled module, and what it says about itself.
+
+use crate::{
+    Error, Result, declaration,
+    iree::{Export, Program},
+};
+use manifest::{Grid, Manifest, REFLECTION_KEY, Sharding, Stream, TensorType};
+use memmap2::MmapMut;
+use std::{fs::File, io, io::Read, path::Path, sync::Arc};
+
+/// A vmfb, from our compiler plugin or from the stock compiler. Cloning shares it.
+#[derive(Clone)]
+pub struct Module(Arc<Loaded>);
+
+struct Loaded {
+    name: String,
+    program: Program,
+    digest: u64,
+    manifest: Option<Manifest>,
+    /// For a function that cannot be called: its name, and why.
+    functions: Vec<Result<Function, (String, String)>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub name: String,
+    pub arguments: Vec<Port>,
+    pub results: Vec<Port>,
+    pub(crate) ordinal: usize,
+    pub(crate) module_digest: u64,
+}
+
+/// An argument or a result, as one rank sees it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Port {
+    pub tensor: TensorType,
+    /// Its place in a global array, if the module was imported from JAX.
+    pub sharding: Option<Sharding>,
+}
+
+impl Module {
+    /// The module's code runs natively and unconfined, so it must be trusted.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let name = path.as_ref().display().to_string();
+        let read = || {
+            let mut file = File::open(&path)?;
+            match file.metadata()? {
+                metadata if metadata.is_file() => aligned(metadata.len() as usize, |bytes| file.read_exact(bytes)),
+                _ => {
+                    let mut bytes = Vec::new();
+                    file.read_to_end(&mut bytes)?;
+                    aligned(bytes.len(), |copy| bytes.as_slice().read_exact(copy))
+                }
+            }
+        };
+        Self::load(name, read())
+    }
+
+    /// As [`Self::open`]. `name` stands for the module in messages.
+    pub fn from_bytes(name: &str, mut bytes: &[u8]) -> Result<Self> {
+        Self::load(name.into(), aligned(bytes.len(), |copy| bytes.read_exact(copy)))
+    }
+
+    fn load(name: String, archive: io::Result<memmap2::Mmap>) -> Result<Self> {
+        let archive = archive.map_err(|error| Error::Module(format!("cannot read the module {name}: {error}")))?;
+        let digest = xxhash_rust::xxh3::xxh3_64(&archive);
+        let program = Program::new(archive).map_err(|error| {
+            Error::Module(match error.to_string() {
+                reason if reason.contains("version") => format!("{name} {UNSUPPORTED_RELEASE} ({reason})"),
+                reason => format!("{name} is not a vmfb, or is truncated or damaged ({reason}); make one with iree-collectives-compile"),
+            })
+        })?;
+        let stored = program.attribute(REFLECTION_KEY);
+        let manifest = (!stored.is_empty()).then(|| Manifest::decode(&stored)).transpose();
+        let manifest = manifest.map_err(|error| Error::Module(format!("cannot load {name}: {error}")))?;
+        let exports = program.exports()?.into_iter().filter(|export| !export.name.starts_with("__"));
+        let functions = exports
+            .map(|export| function(&export, manifest.as_ref(), digest).map_err(|reason| (export.name, reason)))
+            .collect();
+        Ok(Self(Arc::new(Loaded { name, program, digest, manifest, functions })))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The functions that take and give only tensors.
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.0.functions.iter().flatten()
+    }
+
+    pub fn function(&self, name: &str) -> Result<&Function> {
+        self.functions().find(|function| function.name == name).ok_or_else(|| {
+            let mut uncallable = self.0.functions.iter().filter_map(|function| function.as_ref().err());
+            let names: Vec<&str> = self.functions().map(|function| function.name.as_str()).collect();
+            Error::Invalid(match uncallable.find(|(other, _)| other == name) {
+                Some((_, reason)) => format!("function '{name}' of {} cannot be called: {reason}", self.name()),
+                None if names.is_empty() => format!("{} has no function '{name}', and no other", self.name()),
+                None => format!("{} has no function '{name}'; it has: {}", self.name(), names.join(", ")),
+            })
+        })
+    }
+
+    /// `None` for a module from the stock compiler.
+    pub fn manifest(&self) -> Option<&Manifest> {
+        self.0.manifest.as_ref()
+    }
+
+    pub fn streams(&self) -> &[Stream] {
+        self.manifest().map_or(&[], |manifest| &manifest.streams)
+    }
+
+    /// The rank count, if the module runs on only one.
+    pub fn ranks(&self) -> Option<usize> {
+        self.grid().fixed().map(|_| self.grid().fewest_ranks())
+    }
+
+    pub(crate) fn grid(&self) -> Grid {
+        self.manifest().map_or(Grid::ANY, |manifest| manifest.grid)
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        self.0.digest
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.0.program
+    }
+
+    /// Puts an error from instantiating the module in the user's terms.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let Error::Runtime(reason) = &error else { return error };
+        let name = self.name();
+        Error::Module(if reason.contains("version") || reason.contains("required import") {
+            format!("{name} {UNSUPPORTED_RELEASE} ({reason})")
+        } else if ["not found or unavailable", "executable format", "variant"].iter().any(|sign| reason.contains(sign))
+        {
+            // The rest lists every CPU feature.
+            let reason: String = reason.chars().take(120).collect();
+            format!("{name} was compiled for another target ({reason}…); compile it for this host's CPU")
+        } else {
+            format!("cannot start {name}: {reason}")
+        })
+    }
+
+    /// IREE checks a module's architecture, but would run instructions that this CPU lacks.
+    pub(crate) fn check_cpu(&self) -> Result<()> {
+        let needed = self.manifest().map_or(&[][..], |manifest| &manifest.cpu_features);
+        let missing: Vec<&str> = needed.iter().map(String::as_str).filter(|feature| cpu_lacks(feature)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let (name, missing) = (self.name(), missing.join(", "));
+        Err(Error::Module(format!(
+            "{name} was compiled for another target: this CPU lacks {missing}; compile it here, or with --iree-llvmcpu-target-cpu=generic"
+        )))
+    }
+}
+
+const UNSUPPORTED_RELEASE: &str = "comes from an unsupported IREE release; compile it with iree-base-compiler 3.14";
+
+/// A private, page-aligned copy, so that the module's constants are used in place and a later
+/// change to the file cannot crash the run.
+fn aligned(length: usize, fill: impl FnOnce(&mut [u8]) -> io::Result<()>) -> io::Result<memmap2::Mmap> {
+    let mut bytes = MmapMut::map_anon(length)?;
+    fill(&mut bytes)?;
+    bytes.make_read_only()
+}
+
+fn function(export: &Export, manifest: Option<&Manifest>, module_digest: u64) -> Result<Function, String> {
+    let [arguments, results] = declaration::parse(&export.declaration)?;
+    let shardings = manifest.and_then(|manifest| manifest.shardings.get(&export.name)).cloned().unwrap_or_default();
+    let ranks = manifest.map_or(0, |manifest| manifest.grid.fewest_ranks());
+    let ports = |tensors: Vec<TensorType>, shardings: Vec<Option<Sharding>>| {
+        let shardings = shardings.into_iter().chain(std::iter::repeat(None));
+        let port = |(tensor, sharding): (TensorType, Option<Sharding>)| Port {
+            sharding: sharding.filter(|it| it.fits(tensor.shape.len(), ranks)),
+            tensor,
+        };
+        tensors.into_iter().zip(shardings).map(port).collect()
+    };
+    let (arguments, results) = (ports(arguments, shardings.arguments), ports(results, shardings.results));
+    Ok(Function { name: export.name.clone(), arguments, results, ordinal: export.ordinal, module_digest })
+}
+
+/// Knows the features that generated code uses, and gives the rest the benefit of the doubt.
+#[cfg(target_arch = "x86_64")]
+fn cpu_lacks(feature: &str) -> bool {
+    macro_rules! lacks {
+        ($($name:tt)+) => { $((feature == $name && !is_x86_feature_detected!($name)))||+ };
+    }
+    lacks!("sse4.2" "sse4a" "avx" "avx2" "fma" "f16c" "bmi2" "gfni" "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi" "avx512vbmi2" "avx512vnni" "avx512bf16" "avx512fp16")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn cpu_lacks(_: &str) -> bool {
+    false
+}

@@ -1,0 +1,105 @@
+//! Tensors in a rank's memory.
+
+use crate::{Error, Result, iree::BufferView};
+use collectives::{Block, Pool};
+use manifest::{ElementType, TensorType};
+use std::{
+    fmt,
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
+
+/// The most dimensions that a tensor can have, as in NumPy.
+pub const MAX_TENSOR_RANK: usize = 64;
+
+/// An argument or a result: dense, row-major and immutable. Cloning copies no data.
+#[derive(Clone)]
+pub struct Tensor(Arc<Contents>);
+
+struct Contents {
+    element: ElementType,
+    shape: Vec<usize>,
+    view: BufferView,
+}
+
+/// A tensor that is still being filled. It dereferences to its bytes, which start unspecified.
+pub struct TensorMut {
+    element: ElementType,
+    shape: Vec<usize>,
+    block: Block,
+}
+
+fn byte_length(element: ElementType, shape: &[usize]) -> Option<usize> {
+    shape.iter().try_fold(element.bytes(), |bytes, length| bytes.checked_mul(*length))
+}
+
+impl Tensor {
+    pub(crate) fn new(element: ElementType, view: BufferView) -> Result<Self> {
+        let shape = view.shape();
+        if byte_length(element, &shape) != Some(view.bytes().len()) {
+            return Err(Error::Module(format!(
+                "the module gave {} bytes for a {}",
+                view.bytes().len(),
+                TensorType::new(element, &shape)
+            )));
+        }
+        Ok(Self(Arc::new(Contents { element, shape, view })))
+    }
+
+    pub(crate) fn view(&self) -> &BufferView {
+        &self.0.view
+    }
+
+    pub fn element(&self) -> ElementType {
+        self.0.element
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.0.view.bytes()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", TensorType::new(self.element(), self.shape()))
+    }
+}
+
+impl TensorMut {
+    pub(crate) fn new(pool: &Pool, element: ElementType, shape: &[usize]) -> Result<Self> {
+        if shape.len() > MAX_TENSOR_RANK {
+            return Err(Error::Invalid(format!(
+                "a tensor has at most {MAX_TENSOR_RANK} dimensions, not {}",
+                shape.len()
+            )));
+        }
+        let too_large = || Error::Invalid(format!("a {} is larger than memory", TensorType::new(element, shape)));
+        Ok(Self {
+            element,
+            shape: shape.to_vec(),
+            block: pool.allocate(byte_length(element, shape).ok_or_else(too_large)?)?,
+        })
+    }
+
+    pub fn freeze(self) -> Result<Tensor> {
+        Tensor::new(self.element, BufferView::new(self.block, self.element.bytes(), &self.shape)?)
+    }
+}
+
+impl Deref for TensorMut {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.block
+    }
+}
+
+impl DerefMut for TensorMut {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.block
+    }
+}
