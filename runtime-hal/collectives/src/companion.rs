@@ -9,11 +9,14 @@ use std::{
     path::PathBuf,
 };
 
-/// `name` in the `lib/iree-collectives` of the prefix that holds this executable or Python module.
+/// `name` beside this executable, or in the `lib/iree-collectives` of the prefix that we are installed in.
 pub fn find(name: &str) -> Option<PathBuf> {
-    let homes = [containing_object(), env::current_exe().ok()].into_iter().flatten();
-    let folders =
-        homes.flat_map(|home| home.ancestors().map(|prefix| prefix.join("lib/iree-collectives")).collect::<Vec<_>>());
+    let up = |path: Option<PathBuf>, levels| Some(path?.ancestors().nth(levels)?.to_owned());
+    let (executable, python_module) =
+        (env::current_exe().ok(), containing_object().filter(|path| path.extension().is_some()));
+    // PREFIX/lib/pythonX/site-packages/iree_collectives/_native.so, and PREFIX/bin/run_rank.
+    let prefixes = [up(python_module, 5), up(executable.clone(), 2)].into_iter().flatten();
+    let folders = prefixes.map(|prefix| prefix.join("lib/iree-collectives")).chain(up(executable, 1));
     folders.map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
@@ -31,7 +34,6 @@ pub unsafe fn load<F: Copy>(path: &OsStr, symbol: &CStr) -> Result<F, libloading
     }
 }
 
-/// For an executable, the loader knows only the name that it was started by.
 fn containing_object() -> Option<PathBuf> {
     let mut object = MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: `dladdr` fills `object` when it succeeds, with a name that lasts as long as our code.
@@ -41,5 +43,5 @@ fn containing_object() -> Option<PathBuf> {
         }
         CStr::from_ptr(object.assume_init().dli_fname)
     };
-    Some(PathBuf::from(OsStr::from_bytes(name.to_bytes()))).filter(|path| path.is_absolute())
+    Some(OsStr::from_bytes(name.to_bytes()).into())
 }

@@ -1,7 +1,7 @@
 //! One rank of a session, as the code that runs on its thread sees it.
 
 use crate::{Driver, Error, Function, Module, Profile, Rank, Result, Tensor, TensorMut, iree::Context};
-use collectives::Channel;
+use collectives::{Channel, Operation, Pattern, Scalar};
 use manifest::ElementType;
 
 pub type StreamError = Box<dyn std::error::Error + Send + Sync>;
@@ -75,6 +75,14 @@ impl LocalRank {
         let views = views.map_err(|error| self.world.job().fail(format!("{}: {error}", self.rank())))?;
         self.world.finish_invocation();
         function.results.iter().zip(views).map(|(port, view)| Tensor::new(port.tensor.element, view)).collect()
+    }
+
+    /// Every rank's tensor, stacked along a new leading axis. They must all have one type and shape.
+    pub fn all_gather(&self, tensor: &Tensor) -> Result<Tensor> {
+        let mut all = self.allocate(tensor.element(), &[&[self.ranks()], tensor.shape()].concat())?;
+        let operation = Operation { pattern: Pattern::AllGather, scalar: Scalar::U8, count: all.len() };
+        self.world.run(&operation, tensor.bytes(), &mut all)?;
+        all.freeze()
     }
 
     /// Returns once every rank has called it.

@@ -107,6 +107,11 @@ impl Module {
         self.0.manifest.as_ref()
     }
 
+    /// A string from the module's `iree.reflection` attribute.
+    pub fn attribute(&self, key: &str) -> Option<String> {
+        Some(self.0.program.attribute(key)).filter(|value| !value.is_empty())
+    }
+
     pub fn streams(&self) -> &[Stream] {
         self.manifest().map_or(&[], |manifest| &manifest.streams)
     }

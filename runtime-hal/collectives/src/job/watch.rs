@@ -152,6 +152,8 @@ impl Watch {
         // Messages keep their order, so this gather drains the last heartbeats.
         lock(&self.control).is_leaving = true;
         self.gather(topic("leave", Patience::UntilTimeout), String::new())?;
+        // Under the lock, so that the monitor is not in the middle of using MPI when it is shut down.
+        let _control = lock(&self.control);
         self.has_left.store(true, Relaxed);
         Ok(())
     }
@@ -165,6 +167,12 @@ fn monitor(watch: &Weak<Watch>) {
         watch.clock.fetch_add(start.elapsed().min(LONGEST_TICK).as_micros() as u64, Relaxed);
         let statuses =
             |now| watch.activities.get().into_iter().flatten().map(|activity| activity.status(now)).collect();
-        watch.step(|control, now| control.receive(now).and_then(|()| control.beat(now, || statuses(now))));
+        watch.step(|control, now| {
+            if watch.has_left.load(Relaxed) {
+                return Ok(());
+            }
+            control.receive(now)?;
+            control.beat(now, || statuses(now))
+        });
     }
 }

@@ -1,0 +1,67 @@
+"""Compiles JAX functions and StableHLO, through `iree-collectives-compile`."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import _trees
+from ._module import Module
+from ._native import Error
+from ._signature import REFLECTION_KEY, Signature
+
+_LAUNCHER = "iree-collectives-compile"
+# What JAX and XLA leave in a program that still needs the importer.
+_NEEDS_IMPORT = re.compile(rb"sdy[.\0]|mhlo\.sharding|mhlo\.spmd_|module @pmap_|StableHLO_v")
+
+
+def compile(program: Callable[..., Any] | str | bytes, *examples: Any, flags: Sequence[str] = ()) -> Module:
+    """Compiles a sharded JAX function, or StableHLO text or bytecode, for this host's CPU.
+
+    A function is traced with `examples`: its positional arguments, as arrays, `jax.ShapeDtypeStruct`s
+    or pytrees of them. `flags` go to `iree-compile`.
+
+    Raises `Error` with the compiler's message.
+    """
+    if callable(program):
+        text, signature = _trace(program, examples)
+        return Module(_run_compiler(text.encode(), flags), _signature=signature)
+    if examples:
+        raise TypeError("only a function takes example arguments")
+    source = program.removeprefix("\ufeff").encode() if isinstance(program, str) else program
+    if _NEEDS_IMPORT.search(source):
+        from .importer import import_program
+
+        source = import_program(source).encode()
+    return Module(_run_compiler(source, flags))
+
+
+def _trace(function: Callable[..., Any], examples: tuple[Any, ...]) -> tuple[str, Signature]:
+    from .importer import import_exported
+
+    import jax  # isort: skip  (the importer explains a missing JAX)
+
+    jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
+    exported = jax.export.export(jitted, platforms=["cpu"])(*examples)
+    arguments, results = exported.in_tree.children()[0].children(), exported.out_tree
+
+    def structure(definition: Any) -> _trees.Structure:
+        return _trees.structure_of(definition.unflatten([0] * definition.num_leaves))
+
+    signature = Signature([structure(argument) for argument in arguments], structure(results), arguments, results)
+    return import_exported(exported, reflection={REFLECTION_KEY: signature.encode()}), signature
+
+
+def _run_compiler(source: bytes, flags: Sequence[str]) -> bytes:
+    # The launcher is in the `bin` of the prefix that holds this package, which need not be on PATH.
+    folders = [str(prefix / "bin") for prefix in Path(__file__).parents[4:5]] + [os.environ.get("PATH", "")]
+    launcher = shutil.which(_LAUNCHER, path=os.pathsep.join(folders))
+    if launcher is None:
+        raise Error(f"cannot find {_LAUNCHER}; reinstall iree-collectives")
+    done = subprocess.run([launcher, "-", "-o", "-", *flags], input=source, capture_output=True, check=False)
+    if done.returncode != 0:
+        raise Error(f"compilation failed:\n{done.stderr.decode(errors='replace')[:8000]}")
+    return done.stdout

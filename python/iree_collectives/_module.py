@@ -1,0 +1,49 @@
+"""A compiled program."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._files import write_whole
+from ._session import Session
+from ._signature import REFLECTION_KEY, Signature
+
+
+class Module:
+    """A compiled program: the contents of a vmfb. It is native code, so it must be trusted."""
+
+    def __init__(self, contents: bytes, name: str = "the module", *, _signature: Signature | None = None) -> None:
+        self._contents = contents
+        self._native = _native.Module(name, contents)
+        stored = self._native.attribute(REFLECTION_KEY)
+        self._signature = _signature or (Signature.decode(stored) if stored else None)
+        self._session: Session | None = None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a vmfb, for `load` or for `run_rank`."""
+        write_whole(Path(path), self._contents)
+
+    def session(
+        self,
+        function: str = "main",
+        *,
+        ranks: int | None = None,
+        driver: str | None = None,
+        backend: str = "auto",
+        timeout: float = 300,
+    ) -> Session:
+        """Starts the ranks. The options are `run_rank`'s. Under mpirun, every process must call this."""
+        description = self._native.describe(function)
+        return Session(_native.Session(self._native, ranks, driver, backend, timeout), description, self._signature)
+
+    def __call__(self, *arguments: Any, out: Any = None) -> Any:
+        """Calls `main` as `Session.__call__` does, in a session that the module keeps."""
+        if self._session is None or not self._session.is_open:
+            self._session = self.session()
+        return self._session(*arguments, out=out)
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    """Reads a vmfb, from `Module.save` or from a compiler."""
+    return Module(Path(path).read_bytes(), os.fspath(path))

@@ -1,0 +1,10 @@
+"""Turns what JAX and XLA produce into per-rank StableHLO that carries its grid and shardings."""
+
+from .._native import Error
+
+try:
+    from ._program import import_exported, import_program
+except ModuleNotFoundError as missing:
+    raise Error(f"importing needs {missing.name}; pip install 'iree-collectives[jax]'") from None
+
+__all__ = ["import_exported", "import_program"]

@@ -1,0 +1,124 @@
+"""Everything that needs jaxlib's private API: reading its dialects, and reaching XLA's partitioner."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jaxlib
+import numpy as np
+
+from .._native import Error
+
+SUPPORTED = "0.10."
+
+if not jaxlib.__version__.startswith(SUPPORTED):
+    raise Error(f"jaxlib {jaxlib.__version__} is not supported; pip install 'jax=={SUPPORTED}*'")
+
+from jax._src.interpreters import mlir  # noqa: E402
+from jax._src.lib import _jax, xla_client  # noqa: E402
+from jaxlib.mlir import ir, passmanager  # noqa: E402
+from jaxlib.mlir.dialects import sdy  # noqa: E402
+
+__all__ = ["ir"]
+
+# With one partition XLA only removes the shardings, in these other passes.
+_LAST_PASSES = "spmd-partitioning|sharding-remover|shardy-xla"
+
+
+def new_context() -> Any:
+    context = mlir.make_ir_context()
+    context.allow_unregistered_dialects = True
+    return context
+
+
+def parse(source: bytes) -> Any:
+    """Text, bytecode or a portable artifact, in the current context."""
+    try:
+        module = ir.Module.parse(source)
+        if any(op.operation.name.startswith("vhlo.") for op in module.body.operations):
+            return _jax.mlir.deserialize_portable_artifact(source, ir.Context.current)
+    except (ir.MLIRError, _jax.JaxRuntimeError, ValueError) as error:
+        raise Error(f"it is not a StableHLO program that JAX {SUPPORTED}x can read: {str(error)[:2000]}") from None
+    return module
+
+
+def type_of(value: Any) -> Any:
+    """The tensor type of an abstract array."""
+    return ir.RankedTensorType.get(value.shape, mlir.dtype_to_ir_type(value.dtype))
+
+
+def remove_dead_functions(module: Any) -> None:
+    passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+
+
+def mesh_of(op: Any) -> tuple[list[tuple[str, int]], list[int]]:
+    """The axes of an `sdy.mesh`, and its device ids if it lists any."""
+    mesh = sdy.MeshAttr(op.attributes["mesh"])
+    return [(axis.name, axis.size) for axis in map(sdy.MeshAxisAttr, mesh.axes)], list(mesh.device_ids)
+
+
+def parse_shardings(text: str) -> list[Any]:
+    """An `xla::HloSharding`, or each of a tuple's."""
+    try:
+        sharding = xla_client.HloSharding.from_string(text)
+    except _jax.JaxRuntimeError:
+        raise Error(f"it has a sharding that cannot be read: {text}") from None
+    return list(sharding.tuple_elements()) or [sharding]
+
+
+def tiling(sharding: Any, dimensions: int, ranks: int) -> tuple[list[int], list[int]] | None:
+    """The tile counts and each rank's tile, if the shards are plain parts of a global array."""
+    sharding = xla_client.HloSharding.v3_to_v2_sharding(sharding)
+    if sharding.is_replicated() or ranks == 1:
+        return [1] * dimensions, [0] * ranks
+    if not sharding.is_tiled() or any(kind != xla_client.OpSharding.Type.REPLICATED for kind in sharding.subgroup_types()):
+        return None
+    tiles = list(sharding.tile_assignment_dimensions())[:dimensions]
+    places = np.argsort(sharding.tile_assignment_devices())
+    return tiles, (places // (len(places) // int(np.prod(tiles)))).tolist()
+
+
+def device_count(sharding: Any) -> int:
+    sharding = xla_client.HloSharding.v3_to_v2_sharding(sharding)
+    return int(sharding.num_devices()) if sharding.is_tiled() else 1
+
+
+def partition(
+    module: Any, grid: tuple[int, int], uses_shardy: bool, open_arguments: Sequence[bool], open_results: Sequence[bool]
+) -> Any:
+    """The per-rank program. XLA chooses the shardings of the arguments and results that are open.
+
+    No API stops after partitioning, so this compiles for the CPU and reads the pass's dump.
+    """
+    ranks, options = grid[0] * grid[1], xla_client.CompileOptions()
+    options.num_replicas, options.num_partitions = grid
+    options.device_assignment = xla_client.DeviceAssignment.create(np.arange(ranks).reshape(grid))
+    build = options.executable_build_options
+    build.use_spmd_partitioning, build.use_shardy_partitioner = True, uses_shardy
+    build.allow_spmd_sharding_propagation_to_parameters = list(open_arguments) or [False]
+    build.allow_spmd_sharding_propagation_to_output = list(open_results) or [False]
+    # A client of our own, so that the user's device count does not matter and does not change.
+    client = xla_client.make_cpu_client(num_devices=ranks)
+    with tempfile.TemporaryDirectory() as folder:
+        debug = build.debug_options
+        debug.xla_dump_to, debug.xla_dump_hlo_as_proto, debug.xla_dump_hlo_pass_re = folder, True, _LAST_PASSES
+        debug.xla_backend_optimization_level = 0
+        refusal = "it made no dump"
+        try:
+            client.compile_and_load(mlir.module_to_bytecode(module), client.devices(), options)
+        except _jax.JaxRuntimeError as error:
+            # What XLA's own CPU backend cannot compile does not matter, once the program is partitioned.
+            refusal = str(error)[:2000]
+        passes = ["spmd-partitioning"] if grid[1] > 1 else _LAST_PASSES.split("|")
+        dumps = sorted(dump for name in passes for dump in Path(folder).glob(f"*.after_{name}.*.pb"))
+        if not dumps:
+            raise Error(f"XLA cannot partition it: {refusal}")
+        return parse(_jax.mlir.hlo_to_stablehlo(_first_field(dumps[-1].read_bytes())))
+
+
+def _first_field(message: bytes) -> bytes:
+    """The `HloModuleProto` in an `HloProto`: a tag byte, a varint length, and the contents."""
+    end = next(index for index in range(1, len(message)) if message[index] < 0x80) + 1
+    length = sum((byte & 0x7F) << (7 * index) for index, byte in enumerate(message[1:end]))
+    return message[end : end + length]
