@@ -12,8 +12,12 @@ SHIPPED := $(addprefix $(OUT)/,run_rank iree-collectives-compile \
 	libiree_collectives_mpi.so libiree_collectives_plugin.so libiree_collectives_python.so) \
 	$(shell find python/iree_collectives -name '*.py*' ! -name '*.pyc') pyproject.toml
 
-MPIRUN := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
-	mpirun --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo
+# Lets Open MPI run in a container, and keeps it on this host.
+LOCAL_MPI := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
+
+# eerie-sys changes its own inputs as it builds, and without this would be rebuilt every time.
+SETTLE_EERIE := find $(OUT)/build/eerie-sys-* -maxdepth 1 -name output ! -exec test -e {}.settled \; \
+	-exec touch {} {}.settled \;
 
 .PHONY: build binaries demo test test-gcl gcl lint bench dist soak property clean
 .NOTPARALLEL:
@@ -30,9 +34,7 @@ $(VENV)/ready: requirements.txt
 binaries:
 	@tools/system-packages
 	cargo build $(CARGO_FLAGS)
-	@# eerie-sys changes its own inputs as it builds, and would be rebuilt every time.
-	@find $(OUT)/build/eerie-sys-* -maxdepth 1 -name output ! -exec test -e {}.settled \; \
-		-exec touch {} {}.settled \;
+	@$(SETTLE_EERIE)
 
 # The checkout runs what users get: the wheel.
 $(VENV)/installed: $(SHIPPED)
@@ -40,6 +42,48 @@ $(VENV)/installed: $(SHIPPED)
 	$(BIN)/python -m hatchling build --target wheel --directory target/wheel >/dev/null
 	$(PIP) install --no-deps --force-reinstall target/wheel/*.whl
 	touch $@
+
+demo: build
+	PATH=$(CURDIR)/$(BIN):$$PATH $(LOCAL_MPI) examples/all_reduce/run.sh
+
+test: build test-gcl
+	cargo test $(CARGO_FLAGS) -- --skip gcl::
+	$(BIN)/pytest --quiet
+
+lint: build
+	cargo fmt --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	@$(SETTLE_EERIE)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+GCL_BRIDGE := libiree_collectives_gcl.so
+BUILD_BRIDGE := $(CXX) -std=c++17 -O2 -Wall -Wextra -shared -fPIC runtime-hal/gcl/bridge.cpp
+
+gcl: build
+	@test -n "$$POPLAR_SDK_ENABLED" || { echo "error: this needs the Poplar SDK; source its enable script" >&2; exit 1; }
+	$(BUILD_BRIDGE) -I"$$POPLAR_SDK_ENABLED/include" -L"$$POPLAR_SDK_ENABLED/lib" -Wl,-rpath,"$$POPLAR_SDK_ENABLED/lib" \
+		-lpoplar -lpopops -lpoputil -lgcl -o $(VENV)/lib/iree-collectives/$(GCL_BRIDGE)
+
+target/double/$(GCL_BRIDGE): $(wildcard runtime-hal/gcl/*) $(shell find tests/poplar_double -type f)
+	mkdir -p $(@D)
+	$(BUILD_BRIDGE) -Werror -Itests/poplar_double -o $@
+
+# With the SDK enabled, the tests that a device can pass run on the real bridge.
+test-gcl: build target/double/$(GCL_BRIDGE) $(if $(POPLAR_SDK_ENABLED),gcl)
+	cargo test $(CARGO_FLAGS) --lib --test end_to_end -- gcl::
+
+property: build
+	DRAWS=1000 cargo test $(CARGO_FLAGS) --test end_to_end -- property::
+
+soak: build
+	@set -e; export $(LOCAL_MPI); for backend in shm mpi; do \
+		for ranks in 2 3 8; do \
+			mpirun --oversubscribe --timeout 1800 -n $$ranks $(OUT)/soak --backend $$backend --ranks $$ranks; \
+		done; \
+		mpirun --oversubscribe --timeout 600 -n 2 $(OUT)/soak --backend $$backend --ranks 2 --huge; \
+	done
 
 dist: build
 	rm -rf dist

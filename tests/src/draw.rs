@@ -116,7 +116,14 @@ impl Draw {
             draw_groups(random, ids, matches!(op, Op::AllReduce(_)))
         };
         if let Op::CollectiveBroadcast { root } | Op::CollectiveReduce { root, .. } = &mut op {
-            groups.truncate(random.random_range(1..=groups.len()));
+            // The verifier lets a reduce leave out only the highest ids, and a broadcast any.
+            let listed = random.random_range(1..=groups.len());
+            if kind == 4 {
+                let listed_ids = listed * groups[0].len();
+                groups = draw_groups(random, listed_ids, false);
+            } else {
+                groups.truncate(listed);
+            }
             *root = if random.random_bool(0.5) { 0 } else { random.random_range(0..groups[0].len()) };
         }
         let process_groups = grid.process_groups(strategy, &groups);
@@ -137,10 +144,10 @@ impl Draw {
             strategy,
             groups,
             dynamic: (0..dimensions).map(|_| may_be_dynamic && random.random_bool(0.6)).collect(),
-            // A send always has a channel handle.
+            // A send always has a channel handle, and a recv a static shape.
             as_send_and_recv: op == Op::CollectivePermute
                 && strategy == CrossPartition
-                && grid.num_partitions > 1
+                && grid.num_partitions > 1 && !may_be_dynamic
                 && random.random_bool(0.5),
             seed: random.random(),
         }

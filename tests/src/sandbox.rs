@@ -46,6 +46,12 @@ pub struct Outcome {
     pub elapsed: Duration,
 }
 
+#[derive(Debug)]
+pub struct Usage {
+    pub peak_kib: u64,
+    pub page_faults: u64,
+}
+
 pub struct Started<'a> {
     sandbox: &'a Sandbox,
     pub child: Child,
@@ -186,6 +192,15 @@ impl Sandbox {
     /// The same, from `in{rank}.npy` to `out{rank}.npy`.
     pub fn run_shards(&self, processes: usize, flags: &str) -> Outcome {
         self.run_rank(processes, &format!("{SHARDS} {flags}"))
+    }
+
+    /// What a successful run without a launcher used.
+    pub fn usage_of_run_rank(&self, flags: &str) -> Usage {
+        let mut timed = self.command("time");
+        timed.args(["--format=%M %R"]).arg(installed("run_rank")).arg("--module=m.vmfb").args(flags.split_whitespace());
+        let report = self.run(&mut timed).assert_success().stderr;
+        let (peak_kib, page_faults) = report.trim().split_once(' ').unwrap();
+        Usage { peak_kib: peak_kib.parse().unwrap(), page_faults: page_faults.parse().unwrap() }
     }
 
     /// The live processes that came from this sandbox, with their environments.

@@ -37,7 +37,8 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
         let root =
             matches!(exchange.kind, Kind::Broadcast | Kind::Reduce).then(|| root_position(builder, roots, index));
         exchange.reducer = exchange.kind.reduces().then(|| fold::native_reducer(op, &result_type)).flatten();
-        replacements.push(if exchange.kind.reduces() && exchange.reducer.is_none() {
+        let has_elements = !result_type.shape.contains(&Some(0));
+        replacements.push(if exchange.kind.reduces() && exchange.reducer.is_none() && has_elements {
             if op.blocks().is_empty() {
                 return Err(op.error("does not support this element type; use stablehlo.all_reduce"));
             }

@@ -33,15 +33,16 @@ pub fn native_reducer(op: Op, tensor: &Shaped) -> Option<Reducer> {
 
 /// Folds `stacked` along its leading axis, left to right, with `op`'s region.
 pub fn fold_leading_axis<'c>(builder: Builder<'c>, op: Op<'c>, stacked: Value<'c>) -> Value<'c> {
-    let sizes = builder.sizes_of(stacked);
+    // IREE converts `tensor` ops only on signless types.
+    let wire = elements::to_wire(builder, stacked);
+    let sizes = builder.sizes_of(wire);
     let whole = Shaped::of(stacked);
     let row_type = whole.with_shape(whole.shape[1..].iter().copied());
     let row = |builder: Builder<'c>, index| {
-        // IREE converts `tensor` ops only on signless types.
         let wire_row = row_type.with_element(elements::wire_element(builder, &row_type)).to_type();
         let (mut offsets, mut lengths) = (vec![Size::Static(0); sizes.len()], sizes.clone());
         (offsets[0], lengths[0]) = (index, Size::Static(1));
-        let slice = builder.slice(&[elements::to_wire(builder, stacked)], &offsets, &lengths, wire_row);
+        let slice = builder.slice(&[wire], &offsets, &lengths, wire_row);
         elements::from_wire(builder, slice, row_type.element)
     };
 
@@ -63,7 +64,7 @@ pub fn fold_leading_axis<'c>(builder: Builder<'c>, op: Op<'c>, stacked: Value<'c
 pub fn zeros_unless<'c>(builder: Builder<'c>, keep: Value<'c>, tensor: Value<'c>) -> Value<'c> {
     let scalar = Shaped::of(tensor).with_shape([]);
     let scalar_type = scalar.to_type();
-    let sizes = builder.sizes_of(tensor);
+    let sizes = builder.sizes_of(elements::to_wire(builder, tensor));
     let mask_type = Shaped::of(tensor).with_element(builder.parse_type("i1")).to_type();
     let mask = builder.op("flow.tensor.splat", &[&[keep][..], &Size::dynamic_values(&sizes)].concat()).value(mask_type);
 

@@ -1,0 +1,1 @@
+#include "../poplar_double.hpp"
