@@ -74,6 +74,16 @@ target/double/$(GCL_BRIDGE): $(wildcard runtime-hal/gcl/*) $(shell find tests/po
 test-gcl: build target/double/$(GCL_BRIDGE) $(if $(POPLAR_SDK_ENABLED),gcl)
 	cargo test $(CARGO_FLAGS) --lib --test end_to_end -- gcl::
 
+# A virtual environment of its own, since MPICH's commands have the same names as Open MPI's.
+target/mpich/ready:
+	python3 -m venv $(@D)
+	$(@D)/bin/python -m pip --quiet --disable-pip-version-check install mpich
+	touch $@
+
+# SECTIONS picks some of: all-reduce collectives types calls programs crowded hosts
+bench: build target/mpich/ready
+	$(OUT)/iree-collectives-bench run $(SECTIONS)
+
 property: build
 	DRAWS=1000 cargo test $(CARGO_FLAGS) --test end_to_end -- property::
 

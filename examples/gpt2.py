@@ -1,7 +1,7 @@
 """Generates text with a tensor-parallel GPT-2 whose weights and cache stay on the ranks.
 
 Runs alone or under `mpirun python`, and checks itself against single-device JAX.
-Needs `pip install huggingface_hub safetensors tokenizers`.
+Needs `pip install huggingface_hub safetensors 'tokenizers<1'`.
 """
 
 import argparse

@@ -7,7 +7,12 @@ use std::{env, process::Command};
 const LISTS: &str = "--function main --inputs in0.npy in1.npy --outputs out0.npy out1.npy";
 
 fn plugin_path(sandbox: &Sandbox) -> String {
-    sandbox.run(sandbox.command(installed("iree-collectives-compile")).arg("--print-plugin-path")).assert_success().stdout.trim().into()
+    sandbox
+        .run(sandbox.command(installed("iree-collectives-compile")).arg("--print-plugin-path"))
+        .assert_success()
+        .stdout
+        .trim()
+        .into()
 }
 
 /// Also checks whether the plugin ran, which a right answer alone does not show.
@@ -17,7 +22,9 @@ fn check_one_and_two_ranks(has_manifest: bool, compile: impl Fn(&Sandbox, &str))
     for (ranks, files) in [(1, "--inputs in0.npy --outputs out0.npy"), (2, LISTS)] {
         compile(&sandbox, &sum_program(ranks));
         assert_eq!(sandbox.run_rank(0, "--describe").stdout.starts_with(&format!("ranks: {ranks} ")), has_manifest);
-        for (driver, backend) in ["local-sync", "local-task"].into_iter().flat_map(|driver| [(driver, "shm"), (driver, "mpi")]) {
+        for (driver, backend) in
+            ["local-sync", "local-task"].into_iter().flat_map(|driver| [(driver, "shm"), (driver, "mpi")])
+        {
             sandbox.run_rank(ranks, &format!("--driver={driver} --backend {backend} {files}")).assert_success();
             let expected = if ranks == 1 { [1, 2, 3, 4] } else { [6, 8, 10, 12] };
             sandbox.assert_shards(ranks, |_| vec![Array::f32(&[4], |offset| expected[offset])]);
@@ -32,7 +39,9 @@ fn compiled_by_the_launcher() {
 
 #[test]
 fn compiled_by_iree_compile_with_the_plugin() {
-    check_one_and_two_ranks(true, |sandbox, program| sandbox.compile_stock(program, &format!("--iree-load-plugin={}", plugin_path(sandbox))));
+    check_one_and_two_ranks(true, |sandbox, program| {
+        sandbox.compile_stock(program, &format!("--iree-load-plugin={}", plugin_path(sandbox)))
+    });
 }
 
 #[test]
@@ -41,7 +50,9 @@ fn compiled_by_compile_str() {
 open('m.vmfb', 'wb').write(tools.compile_str(sys.argv[1], target_backends=['llvm-cpu'], input_type='stablehlo'))";
     check_one_and_two_ranks(true, |sandbox, program| {
         let mut python = sandbox.command(installed("python"));
-        sandbox.run(python.args(["-c", SCRIPT, program]).env("IREE_LOAD_PLUGINS", plugin_path(sandbox))).assert_success();
+        sandbox
+            .run(python.args(["-c", SCRIPT, program]).env("IREE_LOAD_PLUGINS", plugin_path(sandbox)))
+            .assert_success();
     });
 }
 
@@ -77,12 +88,24 @@ fn a_module_with_empty_groups_runs_on_any_rank_count() {
     }
 }
 
+/// Creating a device must not disturb the ranks that are already running.
+#[test]
+fn many_ranks_start_side_by_side() {
+    let sandbox = prepared(64, &sum_program(64));
+    for _ in 0..40 {
+        sandbox.run_rank(0, "--inputs in{rank}.npy --result broadcast=y.npy").assert_success();
+        assert_eq!(sandbox.load("y.npy"), sum_over(0..64));
+    }
+}
+
 #[test]
 fn a_wrong_rank_count_names_both_counts() {
     let sandbox = prepared(4, &sum_program(4));
     sandbox.run_rank(2, LISTS).assert_error(&["m.vmfb needs 4 ranks, but the job has 2"]);
     sandbox.run_shards(3, "").assert_error(&["4 ranks cannot be dealt evenly to 3 processes"]);
-    sandbox.run_rank(0, &format!("{LISTS} --ranks 4")).assert_error(&["--ranks is for 4 ranks, but --inputs lists 2 files"]);
+    sandbox
+        .run_rank(0, &format!("{LISTS} --ranks 4"))
+        .assert_error(&["--ranks is for 4 ranks, but --inputs lists 2 files"]);
 }
 
 #[test]
@@ -101,7 +124,8 @@ fn another_mpis_launcher_is_explained() {
 
 #[test]
 fn the_examples_run() {
-    let path = env::join_paths([installed("")].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
+    let path =
+        env::join_paths([installed("")].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
     for (name, expected) in [
         ("all_reduce", "rank 3: [13.0, 14.0, 15.0, 16.0] -> [28.0, 32.0, 36.0, 40.0]"),
         ("grouped_variable", "[ 0.  4.  8. 12.]\n [16. 20. 24. 28.]]"),

@@ -37,8 +37,13 @@ np.savez_compressed('packed.npz', weights=x)
 np.save('données d été.npy', x)
 np.savez_compressed('steps.npz', np.asfortranarray(steps.astype('>f4')))",
     );
-    sandbox.write("old.npy", with_header("{\"shape\": (2L, 3L), 'fortran_order': False, 'descr': '<f4'}          \n", &expected[0].bytes));
-    for name in ["fortran.npy", "big.npy", "v2.npy", "v3.npy", "plain.npy", "packed.npz", "données d été.npy", "old.npy"] {
+    sandbox.write(
+        "old.npy",
+        with_header("{\"shape\": (2L, 3L), 'fortran_order': False, 'descr': '<f4'}          \n", &expected[0].bytes),
+    );
+    for name in
+        ["fortran.npy", "big.npy", "v2.npy", "v3.npy", "plain.npy", "packed.npz", "données d été.npy", "old.npy"]
+    {
         sandbox.run(sandbox.run_rank_command(0, "--outputs y.npy --inputs").arg(name)).assert_success();
         assert_eq!(sandbox.load("y.npy"), expected, "{name}");
     }
@@ -68,7 +73,10 @@ np.savez_compressed('bomb', np.zeros(1 << 26, 'f4'))",
     sandbox.write("text.npy", "1,2,3\n4,5,6\n");
     sandbox.write("short.npy", &good.to_record()[..good.to_record().len() - 1]);
     sandbox.write("header.npy", &good.to_record()[..30]);
-    sandbox.write("liar.npy", with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (1000000, 1000000)}\n", &[0; 8]));
+    sandbox.write(
+        "liar.npy",
+        with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (1000000, 1000000)}\n", &[0; 8]),
+    );
     sandbox.write("long.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{");
     for (name, phrase) in [
         ("missing.npy", "No such file"),

@@ -5,7 +5,9 @@ use iree_collectives_tests::sandbox::{installed, repository};
 use std::{fs, path::PathBuf};
 
 fn file_tests(folder: &str) -> Vec<(PathBuf, String)> {
-    let paths = fs::read_dir(repository().join("compiler-plugin/filetests").join(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(repository().join("compiler-plugin/filetests").join(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let tests: Vec<_> = paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect();
     assert!(!tests.is_empty());
     tests
@@ -26,9 +28,11 @@ fn lowering() {
 fn diagnostics() {
     let sandbox = Sandbox::default();
     for (path, text) in file_tests("diagnostics") {
-        let marked = text.lines().enumerate().find_map(|(index, line)| Some((index + 2, line.split_once("// ERROR: ")?.1)));
+        let marked =
+            text.lines().enumerate().find_map(|(index, line)| Some((index + 2, line.split_once("// ERROR: ")?.1)));
         let ((line, message), outcome) = (marked.unwrap(), sandbox.try_compile(&text, ""));
-        let is_reported = outcome.stderr.lines().any(|it| it.starts_with(&format!("m.mlir:{line}:")) && it.contains(message));
+        let is_reported =
+            outcome.stderr.lines().any(|it| it.starts_with(&format!("m.mlir:{line}:")) && it.contains(message));
         assert!(is_reported && outcome.status.code() == Some(1), "{}: {}", path.display(), outcome.stderr);
         assert!(!sandbox.path("m.vmfb").exists());
     }
@@ -46,14 +50,22 @@ fn bytecode_vhlo_and_marked_text_are_lowered_by_us() {
 open('form', 'wb').write(stablehlo.serialize_portable_artifact_str(open('m.mlir').read(), '1.0.0'))";
     let sandbox = prepared(2, &unsorted_gather());
     let forms: [&dyn Fn(); 3] = [
-        &|| drop(sandbox.run(sandbox.command(installed("iree-opt")).args(["m.mlir", "--emit-bytecode", "-o", "form"])).assert_success()),
+        &|| {
+            drop(
+                sandbox
+                    .run(sandbox.command(installed("iree-opt")).args(["m.mlir", "--emit-bytecode", "-o", "form"]))
+                    .assert_success(),
+            )
+        },
         &|| drop(sandbox.run(sandbox.command(installed("python")).args(["-c", TO_VHLO])).assert_success()),
         &|| sandbox.write("form", format!("\u{feff}{}", unsorted_gather().replace('\n', "\r\n"))),
     ];
     for write_form in forms {
         write_form();
         fs::remove_file(sandbox.path("m.vmfb")).unwrap();
-        sandbox.run(sandbox.command(installed("iree-collectives-compile")).args(["form", "-o", "m.vmfb"])).assert_success();
+        sandbox
+            .run(sandbox.command(installed("iree-collectives-compile")).args(["form", "-o", "m.vmfb"]))
+            .assert_success();
         sandbox.run_shards(0, "").assert_success();
         sandbox.assert_shards(2, |_| vec![Array::f32(&[8], |offset| (offset + 4) % 8 + 1)]);
     }
@@ -62,7 +74,11 @@ open('form', 'wb').write(stablehlo.serialize_portable_artifact_str(open('m.mlir'
 #[test]
 fn a_shardy_program_is_sent_to_the_importer() {
     let outcome = Sandbox::default().try_compile("module { sdy.mesh @mesh = <[\"x\"=2]> }", "");
-    assert!(!outcome.status.success() && outcome.stderr.contains("iree-collectives-import m.mlir"), "{}", outcome.stderr);
+    assert!(
+        !outcome.status.success() && outcome.stderr.contains("iree-collectives-import m.mlir"),
+        "{}",
+        outcome.stderr
+    );
 }
 
 #[test]
@@ -77,9 +93,20 @@ fn a_failed_compilation_leaves_the_old_module() {
 fn describe_lists_what_a_module_needs() {
     let sandbox = prepared(0, &example("grouped_variable"));
     let text = sandbox.run_rank(0, "--describe").assert_success().stdout;
-    for line in ["ranks: 8 ", "function main", "argument 0: tensor<4xf32>", "groups [[0, 4], [1, 5], [2, 6], [3, 7]]", "all_reduce (sum) of tensor<2xf32> at m.mlir:12:"] {
+    for line in [
+        "ranks: 8 ",
+        "function main",
+        "argument 0: tensor<4xf32>",
+        "groups [[0, 4], [1, 5], [2, 6], [3, 7]]",
+        "all_reduce (sum) of tensor<2xf32> at m.mlir:12:",
+    ] {
         assert!(text.contains(line), "{text}");
     }
     sandbox.compile(&example("device_loop"));
-    assert!(sandbox.run_rank(0, "--describe").stdout.contains("stream 2 (in): tensor<4xf32>\nstream 3 (out): tensor<4xf32>"));
+    assert!(
+        sandbox
+            .run_rank(0, "--describe")
+            .stdout
+            .contains("stream 2 (in): tensor<4xf32>\nstream 3 (out): tensor<4xf32>")
+    );
 }

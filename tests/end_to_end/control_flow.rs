@@ -25,15 +25,24 @@ fn scaled(arrays: Vec<Array>, factor: usize) -> Vec<Array> {
 
 #[test]
 fn a_loop_calls_a_function_with_a_collective() {
-    let function = format!("func.func private @total(%x: {VECTOR}) -> {VECTOR} {{\n%y = {}\nreturn %y : {VECTOR}\n}}\nfunc.func @main", all_reduce("%x", VECTOR, &everyone(2)));
+    let function = format!(
+        "func.func private @total(%x: {VECTOR}) -> {VECTOR} {{\n%y = {}\nreturn %y : {VECTOR}\n}}\nfunc.func @main",
+        all_reduce("%x", VECTOR, &everyone(2))
+    );
     let body = repeat(5, VECTOR, &format!("%next = func.call @total(%value) : ({VECTOR}) -> {VECTOR}"));
-    at_every_level(2, &returning(2, &body, "%loop#1").replace("func.func @main", &function), |_| scaled(sum_over(0..2), 16));
+    at_every_level(2, &returning(2, &body, "%loop#1").replace("func.func @main", &function), |_| {
+        scaled(sum_over(0..2), 16)
+    });
 }
 
 #[test]
 fn a_collective_whose_result_is_unused_still_takes_part() {
     let sum = all_reduce("%arg0", VECTOR, &everyone(2));
-    let body = branch_on_rank_1(VECTOR, &format!("%unused = {sum}\n%out = stablehlo.abs %arg0 : {VECTOR}"), &format!("%out = {sum}"));
+    let body = branch_on_rank_1(
+        VECTOR,
+        &format!("%unused = {sum}\n%out = stablehlo.abs %arg0 : {VECTOR}"),
+        &format!("%out = {sum}"),
+    );
     at_every_level(2, &returning(2, &body, "%branch"), |rank| if rank == 1 { vector_of(1) } else { sum_over(0..2) });
 }
 
@@ -44,8 +53,11 @@ fn independent_collectives_keep_their_order_in_both_branches() {
         all_reduce("%twice", VECTOR, &everyone(2)),
         all_reduce("%arg0", VECTOR, &everyone(2))
     );
-    let on_rank_1 = format!("{both}%negated = stablehlo.negate %later : {VECTOR}\n%out = stablehlo.add %negated, %first : {VECTOR}");
-    let body = branch_on_rank_1(VECTOR, &on_rank_1, &format!("{both}%out = stablehlo.subtract %first, %later : {VECTOR}"));
+    let on_rank_1 = format!(
+        "{both}%negated = stablehlo.negate %later : {VECTOR}\n%out = stablehlo.add %negated, %first : {VECTOR}"
+    );
+    let body =
+        branch_on_rank_1(VECTOR, &on_rank_1, &format!("{both}%out = stablehlo.subtract %first, %later : {VECTOR}"));
     at_every_level(2, &returning(2, &body, "%branch"), |_| sum_over(0..2));
 }
 
@@ -59,12 +71,19 @@ fn groups_take_different_trip_counts() {
         %count = stablehlo.divide %shifted, %two : tensor<i64>";
     let body = repeat(0, VECTOR, &format!("%next = {}", all_reduce("%value", VECTOR, &[vec![0, 1], vec![2, 3]])));
     let body = body.replace("%count = stablehlo.constant dense<0> : tensor<i64>", count);
-    at_every_level(4, &returning(4, &body, "%loop#1"), |rank| if rank < 2 { sum_over(0..2) } else { scaled(sum_over(2..4), 2) });
+    at_every_level(4, &returning(4, &body, "%loop#1"), |rank| {
+        if rank < 2 { sum_over(0..2) } else { scaled(sum_over(2..4), 2) }
+    });
 }
 
 #[test]
 fn groups_take_different_cases() {
-    let arm = |op| format!("{{ %out = {}\nstablehlo.return %out : {VECTOR} }}", all_reduce_with(op, "%arg0", VECTOR, &[vec![0, 2], vec![1, 3]]));
+    let arm = |op| {
+        format!(
+            "{{ %out = {}\nstablehlo.return %out : {VECTOR} }}",
+            all_reduce_with(op, "%arg0", VECTOR, &[vec![0, 2], vec![1, 3]])
+        )
+    };
     let body = format!(
         "%id = stablehlo.replica_id : tensor<ui32>
          %rank = stablehlo.convert %id : (tensor<ui32>) -> tensor<i32>
@@ -74,5 +93,7 @@ fn groups_take_different_cases() {
         arm("add"),
         arm("maximum")
     );
-    at_every_level(4, &returning(4, &body, "%y"), |rank| if rank % 2 == 0 { sum_over([0, 2].into_iter()) } else { vector_of(3) });
+    at_every_level(4, &returning(4, &body, "%y"), |rank| {
+        if rank % 2 == 0 { sum_over([0, 2].into_iter()) } else { vector_of(3) }
+    });
 }

@@ -7,7 +7,9 @@ use std::{env, fs, process::Command};
 const BRIDGE: &str = "IREE_COLLECTIVES_GCL_BRIDGE";
 
 fn on_double(mut command: Command) -> Command {
-    command.env(BRIDGE, repository().join("target/double/libiree_collectives_gcl.so")).env_remove("IREE_COLLECTIVES_GCL_DEVICE");
+    command
+        .env(BRIDGE, repository().join("target/double/libiree_collectives_gcl.so"))
+        .env_remove("IREE_COLLECTIVES_GCL_DEVICE");
     command.envs([("POPLAR_DOUBLE_IPUS", "16"), ("POPLAR_DOUBLE_LOG", "../engines")]);
     command
 }
@@ -53,7 +55,9 @@ fn sixteen_ranks_get_their_strided_groups_sums() {
 fn a_modules_collectives_share_one_engine_on_any_kind_of_device() {
     let sandbox = prepared(8, &example("grouped_variable"));
     for (run, device) in ["ipu", "model", "cpu"].into_iter().enumerate() {
-        sandbox.run(on_double(run_rank(&sandbox, 0)).env("IREE_COLLECTIVES_GCL_DEVICE", device).args(["--steps", "3"])).assert_success();
+        sandbox
+            .run(on_double(run_rank(&sandbox, 0)).env("IREE_COLLECTIVES_GCL_DEVICE", device).args(["--steps", "3"]))
+            .assert_success();
         sandbox.assert_shards(8, |rank| sum_over((rank % 2..8).step_by(2)));
         assert_eq!(fs::read_to_string(sandbox.path("../engines")).unwrap(), "3 programs\n".repeat(run + 1));
     }
@@ -61,7 +65,10 @@ fn a_modules_collectives_share_one_engine_on_any_kind_of_device() {
 
 #[test]
 fn ranks_left_out_of_a_collective_get_zeros() {
-    let op = format!("\"stablehlo.collective_broadcast\"(%arg0) {{replica_groups = {}}} : ({VECTOR}) -> {VECTOR}", program::matrix(&[vec![3, 0]]));
+    let op = format!(
+        "\"stablehlo.collective_broadcast\"(%arg0) {{replica_groups = {}}} : ({VECTOR}) -> {VECTOR}",
+        program::matrix(&[vec![3, 0]])
+    );
     let sandbox = prepared(4, &program::one_op(4, VECTOR, VECTOR, &op));
     sandbox.run(&mut on_double(run_rank(&sandbox, 0))).assert_success();
     sandbox.assert_shards(4, |rank| if rank % 3 == 0 { vector_of(3) } else { vec![Array::f32(&[4], |_| 0)] });
@@ -72,7 +79,9 @@ fn ranks_that_diverge_are_told_why_gcl_forbids_it() {
     let apart = |op| format!("%out = {}", program::all_reduce_with(op, "%arg0", VECTOR, &[vec![0, 2], vec![1]]));
     let sum = format!("%out = {}", program::all_reduce("%arg0", VECTOR, &program::everyone(3)));
     // On the other backends, the first of these is a valid program.
-    for (on_rank_1, elsewhere) in [(format!("%out = stablehlo.abs %arg0 : {VECTOR}"), apart("add")), (sum.replace("add", "multiply"), sum)] {
+    for (on_rank_1, elsewhere) in
+        [(format!("%out = stablehlo.abs %arg0 : {VECTOR}"), apart("add")), (sum.replace("add", "multiply"), sum)]
+    {
         let sandbox = prepared(3, &faults::diverging(3, &on_rank_1, &elsewhere));
         let outcome = faults::failing(&sandbox, || sandbox.run(&mut on_double(run_rank(&sandbox, 0))));
         outcome.assert_error(&["rank 1", "GCL runs one program on all ranks"]);
@@ -82,7 +91,9 @@ fn ranks_that_diverge_are_told_why_gcl_forbids_it() {
 #[test]
 fn without_a_bridge_or_a_device_it_fails_and_never_falls_back() {
     let sandbox = prepared(2, &sum_program(2));
-    for (variable, value, reason) in [(BRIDGE, "./absent.so", "cannot be loaded"), ("POPLAR_DOUBLE_IPUS", "1", "no device of 2 IPUs")] {
+    for (variable, value, reason) in
+        [(BRIDGE, "./absent.so", "cannot be loaded"), ("POPLAR_DOUBLE_IPUS", "1", "no device of 2 IPUs")]
+    {
         let outcome = faults::failing(&sandbox, || sandbox.run(on_double(run_rank(&sandbox, 0)).env(variable, value)));
         outcome.assert_error(&["Poplar SDK", "make gcl", reason]);
     }
@@ -91,7 +102,12 @@ fn without_a_bridge_or_a_device_it_fails_and_never_falls_back() {
 #[test]
 fn several_processes_follow_poprun() {
     let sandbox = prepared(4, &sum_program(4));
-    let with_total = |total| sandbox.run(on_double(run_rank(&sandbox, 2)).envs([("POPDIST_NUM_TOTAL_REPLICAS", total), ("POPDIST_NUM_LOCAL_REPLICAS", "2")]));
+    let with_total = |total| {
+        sandbox.run(
+            on_double(run_rank(&sandbox, 2))
+                .envs([("POPDIST_NUM_TOTAL_REPLICAS", total), ("POPDIST_NUM_LOCAL_REPLICAS", "2")]),
+        )
+    };
     with_total("8").assert_error(&["POPDIST_NUM_TOTAL_REPLICAS=8 where this job has 4"]);
     // The double stops where real IPUs would reach each other, and says what it was asked for.
     with_total("4").assert_error(&["GCL failed", "asked for 2 of 4 replicas"]);

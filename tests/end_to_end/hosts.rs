@@ -28,12 +28,19 @@ fn two_levels_conform() {
 fn an_all_reduce_crosses_the_link_once() {
     const COUNT: usize = 2 << 20;
     let tensor = format!("tensor<{COUNT}xf32>");
-    let sandbox = prepared(0, &program::one_op(4, &tensor, &tensor, &program::all_reduce("%arg0", &tensor, &program::everyone(4))));
+    let sandbox = prepared(
+        0,
+        &program::one_op(4, &tensor, &tensor, &program::all_reduce("%arg0", &tensor, &program::everyone(4))),
+    );
     let Some(hosts) = TwoHosts::new(&sandbox) else { return };
     sandbox.save("x.npy", &[Array::f32(&[COUNT], |offset| offset)]);
     sandbox.run(&mut run_rank(&hosts, [2, 2], "--arg broadcast=x.npy --result each=y.npy")).assert_success();
     assert_eq!(sandbox.load("y.npy"), [Array::f32(&[4, COUNT], |offset| offset % COUNT * 4)]);
-    assert!((1.0..1.1).contains(&(hosts.bytes_received() as f64 / (4 * COUNT) as f64)), "{} bytes", hosts.bytes_received());
+    assert!(
+        (1.0..1.1).contains(&(hosts.bytes_received() as f64 / (4 * COUNT) as f64)),
+        "{} bytes",
+        hosts.bytes_received()
+    );
     assert_eq!(sandbox.files(), ["m.mlir", "m.vmfb", "x.npy", "y.npy"]);
 
     sandbox.run(&mut run_rank(&hosts, [2, 2], "--backend shm")).assert_error(&["needs every rank on one host"]);
@@ -73,5 +80,9 @@ fn a_cut_link_ends_the_job() {
         hosts.cut_link();
         job.finish()
     });
-    outcome.assert_error(&["timed out after 1 s waiting for rank 1", "cannot be reached"]);
+    // Each side may speak, since neither can tell the other.
+    assert!(
+        ["timed out after 1 s waiting for rank 1", "cannot be reached"].iter().all(|it| outcome.stderr.contains(it)),
+        "{outcome:?}"
+    );
 }

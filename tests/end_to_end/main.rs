@@ -42,5 +42,6 @@ fn prepared(ranks: usize, program: &str) -> Sandbox {
 }
 
 fn example(name: &str) -> String {
-    std::fs::read_to_string(iree_collectives_tests::sandbox::repository().join(format!("examples/{name}/program.mlir"))).unwrap()
+    std::fs::read_to_string(iree_collectives_tests::sandbox::repository().join(format!("examples/{name}/program.mlir")))
+        .unwrap()
 }

@@ -16,12 +16,20 @@ fn a_benchmark_prints_one_line_and_writes_the_outputs() {
 fn a_profile_has_every_ranks_collectives_and_names_the_slowest() {
     let sum = program::all_reduce("%arg0", VECTOR, &program::everyone(2));
     let delay = program::repeat(100_000, VECTOR, &format!("%next = stablehlo.sine %value : {VECTOR}"));
-    let sandbox = prepared(2, &faults::diverging(2, &format!("{delay}\n%out = {}", sum.replace("%arg0", "%loop#1")), &format!("%out = {sum}")));
+    let sandbox = prepared(
+        2,
+        &faults::diverging(
+            2,
+            &format!("{delay}\n%out = {}", sum.replace("%arg0", "%loop#1")),
+            &format!("%out = {sum}"),
+        ),
+    );
     let table = sandbox.run_shards(2, "--profile trace.json").assert_success().stdout;
     assert!(table.ends_with("slowest: rank 1\n"), "{table}");
 
     let trace: Value = serde_json::from_slice(&std::fs::read(sandbox.path("trace.json")).unwrap()).unwrap();
-    let slices: Vec<&Value> = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").collect();
+    let slices: Vec<&Value> =
+        trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").collect();
     assert_eq!(slices.iter().map(|slice| slice["pid"].as_u64().unwrap()).collect::<Vec<_>>(), [0, 0, 1, 1]);
     let (name, arguments) = (&slices[1]["name"], &slices[1]["args"]);
     assert_eq!((name.as_str(), arguments["bytes"].as_u64()), (Some("all_reduce (sum) of 4 x f32"), Some(16)));

@@ -7,7 +7,10 @@ use manifest::ElementType::*;
 const TOKEN: &str = "!stablehlo.token";
 
 fn transfer(pairs: &[Vec<usize>], handle: usize) -> String {
-    format!("{{source_target_pairs = {}, channel_handle = #stablehlo.channel_handle<handle = {handle}, type = 1>}}", matrix(pairs))
+    format!(
+        "{{source_target_pairs = {}, channel_handle = #stablehlo.channel_handle<handle = {handle}, type = 1>}}",
+        matrix(pairs)
+    )
 }
 
 fn on_both_backends(sandbox: &Sandbox, ranks: usize, results: impl Fn(usize) -> Vec<Array>) {
@@ -20,7 +23,10 @@ fn on_both_backends(sandbox: &Sandbox, ranks: usize, results: impl Fn(usize) -> 
 #[test]
 fn ids_follow_the_grid() {
     let body = "%r = stablehlo.replica_id : tensor<ui32>\n%p = stablehlo.partition_id : tensor<ui32>\nreturn %r, %p : tensor<ui32>, tensor<ui32>";
-    let sandbox = prepared(0, &module_with("mhlo.num_replicas = 3 : i32, mhlo.num_partitions = 2 : i32", &[], &["tensor<ui32>"; 2], body));
+    let sandbox = prepared(
+        0,
+        &module_with("mhlo.num_replicas = 3 : i32, mhlo.num_partitions = 2 : i32", &[], &["tensor<ui32>"; 2], body),
+    );
     sandbox.save_shards(6, |_| Vec::new());
     on_both_backends(&sandbox, 6, |rank| [rank / 2, rank % 2].map(|id| Array::of(U32, &[], &[id as f64])).to_vec());
 }
@@ -29,7 +35,9 @@ fn ids_follow_the_grid() {
 fn a_variadic_all_reduce_reduces_each_operand() {
     let (region, groups) = (region("add", "f32"), matrix(&everyone(3)));
     let types = format!("{VECTOR}, tensor<f32>");
-    let body = format!("%y:2 = \"stablehlo.all_reduce\"(%arg0, %arg1) {region} {{replica_groups = {groups}}} : ({types}) -> ({types})\nreturn %y#0, %y#1 : {types}");
+    let body = format!(
+        "%y:2 = \"stablehlo.all_reduce\"(%arg0, %arg1) {region} {{replica_groups = {groups}}} : ({types}) -> ({types})\nreturn %y#0, %y#1 : {types}"
+    );
     let sandbox = prepared(0, &module(3, &[VECTOR, "tensor<f32>"], &[&types], &body));
     sandbox.save_shards(3, |rank| [vector_of(rank), vec![Array::f32(&[], |_| 10 * rank)]].concat());
     on_both_backends(&sandbox, 3, |_| [sum_over(0..3), vec![Array::f32(&[], |_| 30)]].concat());
@@ -44,16 +52,23 @@ fn groups_can_be_mesh_axes_and_sub_axes() {
                axes = [{axes}]>}} : (tensor<1xf32>) -> tensor<2xf32>\n"
         )
     };
-    let body = gather("%y", "#stablehlo.axis_ref<name = \"a\">") + &gather("%z", "#stablehlo.axis_ref<name = \"b\", sub_axis_info = (1)2>");
-    let sandbox = prepared(0, &module(8, &["tensor<1xf32>"], &["tensor<2xf32>"; 2], &(body + "return %y, %z : tensor<2xf32>, tensor<2xf32>")));
+    let body = gather("%y", "#stablehlo.axis_ref<name = \"a\">")
+        + &gather("%z", "#stablehlo.axis_ref<name = \"b\", sub_axis_info = (1)2>");
+    let sandbox = prepared(
+        0,
+        &module(8, &["tensor<1xf32>"], &["tensor<2xf32>"; 2], &(body + "return %y, %z : tensor<2xf32>, tensor<2xf32>")),
+    );
     sandbox.save_shards(8, |rank| vec![Array::f32(&[1], |_| rank)]);
-    on_both_backends(&sandbox, 8, |rank| [4, 2].map(|bit| Array::f32(&[2], |position| (rank & !bit) + position * bit)).to_vec());
+    on_both_backends(&sandbox, 8, |rank| {
+        [4, 2].map(|bit| Array::f32(&[2], |position| (rank & !bit) + position * bit)).to_vec()
+    });
 }
 
 #[test]
 fn large_rings_that_send_first_and_receive_in_another_order_do_not_deadlock() {
     const TENSOR: &str = "tensor<300000xf32>";
-    let [right, left] = [1, 2].map(|shift| transfer(&(0..3).map(|rank| vec![rank, (rank + shift) % 3]).collect::<Vec<_>>(), shift));
+    let [right, left] =
+        [1, 2].map(|shift| transfer(&(0..3).map(|rank| vec![rank, (rank + shift) % 3]).collect::<Vec<_>>(), shift));
     let body = format!(
         "%t0 = stablehlo.create_token : {TOKEN}
          %t1 = \"stablehlo.send\"(%arg0, %t0) {right} : ({TENSOR}, {TOKEN}) -> {TOKEN}
@@ -62,7 +77,9 @@ fn large_rings_that_send_first_and_receive_in_another_order_do_not_deadlock() {
          %y, %t4 = \"stablehlo.recv\"(%t3) {right} : ({TOKEN}) -> ({TENSOR}, {TOKEN})
          return %y, %z : {TENSOR}, {TENSOR}"
     );
-    let (sandbox, of) = (prepared(0, &module(3, &[TENSOR], &[TENSOR; 2], &body)), |rank| Array::f32(&[300_000], |offset| 3 * offset + rank % 3));
+    let (sandbox, of) = (prepared(0, &module(3, &[TENSOR], &[TENSOR; 2], &body)), |rank| {
+        Array::f32(&[300_000], |offset| 3 * offset + rank % 3)
+    });
     sandbox.save_shards(3, |rank| vec![of(rank)]);
     on_both_backends(&sandbox, 3, |rank| vec![of(rank + 2), of(rank + 1)]);
 }
@@ -96,10 +113,14 @@ fn an_asynchronous_collective_gives_its_result_when_done() {
 
 #[test]
 fn a_root_from_an_argument_is_used_and_checked() {
-    let op = format!("\"stablehlo.collective_broadcast\"(%arg0, %arg1) {{replica_groups = {}, has_dynamic_root}}", matrix(&[vec![2, 0, 1]]));
+    let op = format!(
+        "\"stablehlo.collective_broadcast\"(%arg0, %arg1) {{replica_groups = {}, has_dynamic_root}}",
+        matrix(&[vec![2, 0, 1]])
+    );
     let body = format!("%y = {op} : ({VECTOR}, tensor<1xi32>) -> {VECTOR}\nreturn %y : {VECTOR}");
     let sandbox = prepared(0, &module(3, &[VECTOR, "tensor<1xi32>"], &[VECTOR], &body));
-    let with_root = |root| sandbox.save_shards(3, |rank| [vector_of(rank), vec![Array::of(I32, &[1], &[root])]].concat());
+    let with_root =
+        |root| sandbox.save_shards(3, |rank| [vector_of(rank), vec![Array::of(I32, &[1], &[root])]].concat());
     with_root(2.0);
     on_both_backends(&sandbox, 3, |_| vector_of(1));
     with_root(3.0);
@@ -108,7 +129,10 @@ fn a_root_from_an_argument_is_used_and_checked() {
 
 #[test]
 fn a_constant_operand_is_still_reduced() {
-    let body = format!("%x = stablehlo.constant dense<2.0> : {VECTOR}\n%y = {}\nreturn %y : {VECTOR}", all_reduce("%x", VECTOR, &everyone(3)));
+    let body = format!(
+        "%x = stablehlo.constant dense<2.0> : {VECTOR}\n%y = {}\nreturn %y : {VECTOR}",
+        all_reduce("%x", VECTOR, &everyone(3))
+    );
     let sandbox = Sandbox::default();
     sandbox.save_shards(3, |_| Vec::new());
     for level in ["O0", "O3"] {
@@ -128,13 +152,16 @@ fn demoted_f64_is_right_with_the_plugin_and_refused_without() {
     sandbox.compile_stock(&program, "--iree-input-demote-f64-to-f32");
     sandbox.run_shards(2, "").assert_error(&["needs 32 bytes", "holds 16", "--iree-input-demote-f64-to-f32=false"]);
     sandbox.save_shards(2, |_| vec![Array::of(F64, &[4], &[1.0; 4])]);
-    sandbox.run_shards(2, "").assert_error(&["found float64, expected float32", "--iree-input-demote-f64-to-f32=false"]);
+    sandbox
+        .run_shards(2, "")
+        .assert_error(&["found float64, expected float32", "--iree-input-demote-f64-to-f32=false"]);
 }
 
 #[test]
 fn a_custom_reducer_takes_empty_and_dynamic_unsigned_tensors() {
     for (tensor, shape, sums) in [("tensor<2x0xui8>", [2, 0], &[][..]), ("tensor<?x1xui8>", [2, 1], &[3.0, 3.0])] {
-        let sandbox = prepared(0, &one_op(2, tensor, tensor, &program::all_reduce_with("xor", "%arg0", tensor, &everyone(2))));
+        let sandbox =
+            prepared(0, &one_op(2, tensor, tensor, &program::all_reduce_with("xor", "%arg0", tensor, &everyone(2))));
         sandbox.save_shards(2, |rank| vec![Array::of(U8, &shape, &vec![rank as f64 + 1.0; sums.len()])]);
         on_both_backends(&sandbox, 2, |_| vec![Array::of(U8, &shape, sums)]);
     }

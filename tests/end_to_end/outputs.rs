@@ -35,7 +35,9 @@ fn one_ranks_full_disk_leaves_every_earlier_file() {
     let sandbox = prepared(2, &sum_program(2));
     sandbox.write("out0.npy", "earlier");
     let files = sandbox.files();
-    sandbox.run_rank(2, "--inputs in0.npy in1.npy --outputs out0.npy /dev/full").assert_error(&["cannot write /dev/full", "No space left"]);
+    sandbox
+        .run_rank(2, "--inputs in0.npy in1.npy --outputs out0.npy /dev/full")
+        .assert_error(&["cannot write /dev/full", "No space left"]);
     assert_eq!((fs::read(sandbox.path("out0.npy")).unwrap(), sandbox.files()), (b"earlier".to_vec(), files));
 }
 
@@ -45,7 +47,10 @@ fn a_write_that_fails_midway_leaves_the_earlier_file() {
     sandbox.write("y.npy", "earlier");
     let files = sandbox.files();
     let mut limited = sandbox.command("prlimit");
-    limited.arg("--fsize=4096").arg(installed("run_rank")).args("--module m.vmfb --inputs in{rank}.npy --steps 1000 --result each=y.npy".split(' '));
+    limited
+        .arg("--fsize=4096")
+        .arg(installed("run_rank"))
+        .args("--module m.vmfb --inputs in{rank}.npy --steps 1000 --result each=y.npy".split(' '));
     sandbox.run(&mut limited).assert_error(&["cannot write y.npy", "too large"]);
     assert_eq!((fs::read(sandbox.path("y.npy")).unwrap(), sandbox.files()), (b"earlier".to_vec(), files));
 }

@@ -37,7 +37,12 @@ fn echo(shape: &[usize], transfers: usize) -> String {
         "%x, %read = \"stablehlo.infeed\"(%value) : ({token}) -> ({tensor}, {token})
          %next = \"stablehlo.outfeed\"(%x, %read) : ({tensor}, {token}) -> {token}"
     );
-    module_with("", &[token], &[token], &format!("{}\nreturn %loop#1 : {token}", repeat(transfers as u64, token, &body)))
+    module_with(
+        "",
+        &[token],
+        &[token],
+        &format!("{}\nreturn %loop#1 : {token}", repeat(transfers as u64, token, &body)),
+    )
 }
 
 #[test]
@@ -47,14 +52,22 @@ fn stream_shapes_are_accepted_and_near_misses_refused() {
         for ranks in [1, 2, 4] {
             let run = |leading: &[usize], shape: &[usize]| {
                 sandbox.save("x.npy", &[Array::f32(&[leading, shape].concat(), |offset| offset)]);
-                sandbox.run_rank(0, &format!("--ranks {ranks} --stream-in infeed:each=x.npy --stream-out outfeed:each=y.npy"))
+                sandbox.run_rank(
+                    0,
+                    &format!("--ranks {ranks} --stream-in infeed:each=x.npy --stream-out outfeed:each=y.npy"),
+                )
             };
             for leading in [&[transfers, ranks][..], &[transfers]].into_iter().take(if ranks == 1 { 2 } else { 1 }) {
                 run(leading, shape).assert_success();
-                assert_eq!(sandbox.load("y.npy"), [Array::f32(&[&[transfers, ranks], shape].concat(), |offset| offset)]);
+                assert_eq!(
+                    sandbox.load("y.npy"),
+                    [Array::f32(&[&[transfers, ranks], shape].concat(), |offset| offset)]
+                );
             }
             let wider: Vec<usize> = shape.iter().map(|length| length + 1).collect();
-            for (leading, shape) in [(&[transfers, ranks + 1][..], shape), (&[transfers, ranks], &wider), (&[1, transfers, ranks], shape)] {
+            for (leading, shape) in
+                [(&[transfers, ranks + 1][..], shape), (&[transfers, ranks], &wider), (&[1, transfers, ranks], shape)]
+            {
                 run(leading, shape).assert_error(&["x.npy, for stream infeed: found shape", "transfers, then ranks"]);
             }
             run(&[transfers - 1, ranks], shape).assert_error(&["stream infeed ran dry: x.npy"]);

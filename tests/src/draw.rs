@@ -147,7 +147,8 @@ impl Draw {
             // A send always has a channel handle, and a recv a static shape.
             as_send_and_recv: op == Op::CollectivePermute
                 && strategy == CrossPartition
-                && grid.num_partitions > 1 && !may_be_dynamic
+                && grid.num_partitions > 1
+                && !may_be_dynamic
                 && random.random_bool(0.5),
             seed: random.random(),
         }

@@ -13,6 +13,8 @@ use std::{
 
 const ADDRESSES: [&str; 2] = ["10.77.0.1", "10.77.0.2"];
 const LINK: &str = "link0";
+/// `mpirun` reaches its daemons over a second link, since without one it would wait for them for ever.
+const LAUNCHER_LINK: &str = "link1";
 /// Longer than any test or benchmark.
 const LIFETIME_SECONDS: &str = "1800";
 
@@ -49,10 +51,16 @@ impl<'a> TwoHosts<'a> {
         wait_for(Duration::from_secs(10), || (is_ready(first) && is_ready(second)).then_some(()))
             .expect("the namespaces are made");
 
-        hosts.shell(0, &format!("{make_link} peer name {LINK} netns {second}"));
-        for (host, address) in ADDRESSES.iter().enumerate() {
-            hosts.shell(host, &format!("hostname host{host} && ip link set lo up && ip address add {address}/24 dev {LINK} && ip link set {LINK} up"));
+        for (link, network) in [(LINK, "10.77.0"), (LAUNCHER_LINK, "10.77.1")] {
+            hosts.shell(0, &format!("ip link add {link} type veth peer name {link} netns {second}"));
+            for host in 0..2 {
+                hosts.shell(
+                    host,
+                    &format!("ip address add {network}.{}/24 dev {link} && ip link set {link} up", host + 1),
+                );
+            }
         }
+        (0..2).for_each(|host| drop(hosts.shell(host, &format!("hostname host{host} && ip link set lo up"))));
         // Stands in for ssh.
         sandbox.write(
             "../agent",
@@ -81,7 +89,7 @@ impl<'a> TwoHosts<'a> {
         command.envs([
             ("OMPI_MCA_btl", "self,vader,tcp"),
             ("OMPI_MCA_btl_tcp_if_include", LINK),
-            ("OMPI_MCA_oob_tcp_if_include", LINK),
+            ("OMPI_MCA_oob_tcp_if_include", LAUNCHER_LINK),
         ]);
         command.env("OMPI_MCA_plm_rsh_agent", self.sandbox.path("../agent"));
         command.args(["mpirun", "--bind-to", "none", "--timeout", &self.sandbox.limit.as_secs().to_string()]);

@@ -60,6 +60,19 @@ impl Arguments {
         }
     }
 
+    /// Sends the output to standard output, and returns the regular file that it was meant for.
+    pub fn take_output(&mut self) -> Option<PathBuf> {
+        let index = self.0.iter().rposition(|word| {
+            word.to_str().is_some_and(|it| ["-o", "--o"].contains(&it.split('=').next().unwrap_or(it)))
+        })?;
+        let (path, words) = match self.0[index].to_str()?.split_once('=') {
+            Some((_, path)) => (PathBuf::from(path), 1),
+            None => (PathBuf::from(self.0.get(index + 1)?), 2),
+        };
+        let is_regular = path != Path::new("-") && (path.is_file() || !path.exists());
+        is_regular.then(|| drop(self.0.splice(index..index + words, ["-o=-".into()]))).map(|()| path)
+    }
+
     pub fn with_defaults(&self) -> Vec<OsString> {
         let is_open = |(default, replaced_by): &&(&str, &[&str])| {
             !default.split('=').take(1).chain(replaced_by.iter().copied()).any(|flag| self.has(flag))

@@ -2,10 +2,12 @@
 
 mod arguments;
 mod installation;
+mod output;
 
 use anyhow::{Context, Result, bail};
 use arguments::Arguments;
 use installation::Installation;
+use output::Output;
 use std::{
     env, fs,
     io::Write,
@@ -56,8 +58,13 @@ fn run() -> Result<ExitCode> {
     if !arguments.loads(&installation.plugin) {
         command.arg(format!("--iree-load-plugin={}", installation.plugin.display()));
     }
+    let output = arguments.take_output().map(Output::prepare).transpose()?;
+    if let Some(output) = &output {
+        command.stdout(output.file()?);
+    }
     command.args(arguments.with_defaults());
     let status = run_to_end(command, text_without_mark)?;
+    output.filter(|_| status.success()).map(Output::commit).transpose()?;
 
     if let Some(input) = input.filter(|input| !status.success() && mentions_shardy(input)) {
         let input = input.display();

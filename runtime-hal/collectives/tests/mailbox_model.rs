@@ -6,11 +6,11 @@ mod mailbox;
 
 /// Loom's stand-ins for `src/shm/sync.rs`.
 mod sync {
+    use loom::sync::{Condvar, Mutex};
     pub use loom::{
         cell::UnsafeCell,
         sync::atomic::{AtomicU32, fence},
     };
-    use loom::sync::{Condvar, Mutex};
     use std::sync::atomic::Ordering::Relaxed;
 
     /// Unlike the real one it never times out, so a lost wake-up is a deadlock, which loom reports.
@@ -56,7 +56,10 @@ unsafe impl Send for Host {}
 
 impl Host {
     fn new(ranks: usize) -> Self {
-        let slot = || Slot { number: Default::default(), message: UnsafeCell::new(Message { header: 0, payload: [0; INLINE_BYTES] }) };
+        let slot = || Slot {
+            number: Default::default(),
+            message: UnsafeCell::new(Message { header: 0, payload: [0; INLINE_BYTES] }),
+        };
         Self {
             mailboxes: (0..ranks).map(|_| (0..ranks).map(|_| Mailbox([slot(), slot()])).collect()).collect(),
             doorbells: (0..ranks).map(|_| Doorbell(Default::default())).collect(),
@@ -92,7 +95,12 @@ fn check(ranks: usize, preemptions: usize, work: fn(&Host, usize)) {
     builder.preemption_bound = Some(preemptions);
     builder.check(move || {
         let host = Arc::new(Host::new(ranks));
-        let spawn = |rank| thread::spawn({ let host = host.clone(); move || work(&host, rank) });
+        let spawn = |rank| {
+            thread::spawn({
+                let host = host.clone();
+                move || work(&host, rank)
+            })
+        };
         let others: Vec<_> = (1..ranks).map(spawn).collect();
         work(&host, 0);
         others.into_iter().for_each(|other| other.join().unwrap());

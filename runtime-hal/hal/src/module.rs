@@ -137,7 +137,7 @@ impl Module {
     pub(crate) fn explain(&self, error: Error) -> Error {
         let Error::Runtime(reason) = &error else { return error };
         let name = self.name();
-        Error::Module(if reason.contains("version") || reason.contains("required import") {
+        Error::Module(if reason.contains("version") || reason.contains("exported by module") {
             format!("{name} {UNSUPPORTED_RELEASE} ({reason})")
         } else if ["not found or unavailable", "executable format", "variant"].iter().any(|sign| reason.contains(sign))
         {

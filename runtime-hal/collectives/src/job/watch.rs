@@ -126,7 +126,9 @@ impl Watch {
         if has_left {
             return Failure { message, is_reporter: true };
         }
-        self.step(|control, _| {
+        self.step(|control, now| {
+            // A process that was frozen may have a verdict waiting. MPI shows it only after some polls.
+            (0..16).try_for_each(|_| control.receive(now))?;
             control.report(message.clone());
             Ok(())
         });

@@ -5,12 +5,12 @@ use super::{
     handle::{Handle, counted},
     status::{check, heap, view},
 };
-use crate::{Driver, Result};
+use crate::{Driver, Error, Result};
 use eerie_sys::runtime::*;
 use std::{
     ffi::c_void,
     mem, ptr,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
 };
 
 const MAX_WORKERS: usize = 64;
@@ -20,7 +20,7 @@ const WORKER_STACK_BYTES: usize = 2 << 20;
 #[repr(C)]
 struct Executor([u8; 0]);
 #[repr(C)]
-struct Loader([u8; 0]);
+pub struct Loader([u8; 0]);
 
 /// Room for a parameter struct that only IREE reads and writes.
 type Parameters = [u64; 16];
@@ -152,10 +152,13 @@ pub fn create(
     }
 }
 
-fn loaders() -> Result<Vec<Handle<Loader>>> {
+/// Made once for the process. The VMVX loader registers the VM's types anew, and for that moment
+/// any rank that runs sees them as null.
+pub fn loaders() -> Result<&'static [Handle<Loader>]> {
+    static LOADERS: OnceLock<Result<Vec<Handle<Loader>>, String>> = OnceLock::new();
     let (mut loaders, mut count) = ([ptr::null_mut(); 8], 0);
     // SAFETY: IREE writes `count` new references, within the capacity.
-    unsafe {
+    let mut create = || unsafe {
         check(iree_hal_create_all_available_executable_loaders(
             ptr::null_mut(),
             loaders.len(),
@@ -163,8 +166,12 @@ fn loaders() -> Result<Vec<Handle<Loader>>> {
             loaders.as_mut_ptr(),
             heap(),
         ))?;
-        Ok(loaders[..count].iter().map(|loader| Handle::adopt(*loader)).collect())
-    }
+        Ok::<_, Error>(loaders[..count].iter().map(|loader| Handle::adopt(*loader)).collect())
+    };
+    LOADERS
+        .get_or_init(|| create().map_err(|error| error.to_string()))
+        .as_deref()
+        .map_err(|message| Error::Runtime(message.clone()))
 }
 
 /// The workers are not pinned, so they stay on the cores that the launcher gave this process.

@@ -1,6 +1,7 @@
 //! A loaded vmfb, which any number of ranks can instantiate.
 
 use super::{
+    cpu_device,
     handle::Handle,
     status::{check, heap, text, view},
 };
@@ -15,6 +16,7 @@ pub(super) fn instance() -> Result<*mut iree_vm_instance_t> {
     const TYPE_CAPACITY: usize = 64;
     // SAFETY: the instance is live when its types are registered.
     let create = || unsafe {
+        cpu_device::loaders()?;
         let instance = Handle::create(|out| iree_vm_instance_create(TYPE_CAPACITY, heap(), out))?;
         check(iree_hal_module_register_all_types(instance.raw())).map(|()| instance)
     };

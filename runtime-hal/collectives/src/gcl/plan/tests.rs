@@ -31,7 +31,10 @@ fn run_on_gcl(program: &Program, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
         Some(Average) => &[F32, F16],
     };
     let (stride, size) = (program.groups.stride(), program.groups.size());
-    assert!(allowed.contains(&program.scalar) && program.count > 0 && inputs.len().is_multiple_of(stride * size), "{program:?}");
+    assert!(
+        allowed.contains(&program.scalar) && program.count > 0 && inputs.len().is_multiple_of(stride * size),
+        "{program:?}"
+    );
 
     let computation = || COMPUTATIONS.iter().find(|(reducer, _)| Some(*reducer) == program.reducer).unwrap().1;
     let op = match program.kind {
@@ -44,9 +47,16 @@ fn run_on_gcl(program: &Program, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let firsts = (0..inputs.len()).filter(|replica| (replica / stride).is_multiple_of(size));
     let process_groups = firsts.map(|first| (0..size).map(|position| first + position * stride).collect()).collect();
     let (element, bytes) = (element_of(program.scalar), program.scalar.bytes());
-    let call = Collective { op, process_groups, operand_shape: vec![program.count], result_element: element, hosts: Vec::new() };
+    let call = Collective {
+        op,
+        process_groups,
+        operand_shape: vec![program.count],
+        result_element: element,
+        hosts: Vec::new(),
+    };
     let input = |replica: usize, offset: usize| Value::decode(element, &inputs[replica][offset * bytes..][..bytes]);
-    let output = |replica| Array::from_fn(element, &call.result_shape(), |offset| call.result(replica, offset, input)).bytes;
+    let output =
+        |replica| Array::from_fn(element, &call.result_shape(), |offset| call.result(replica, offset, input)).bytes;
     (0..inputs.len()).map(output).collect()
 }
 
@@ -75,10 +85,15 @@ fn check_draw(seed: u64) -> Option<Kind> {
     let collective = Collective { op, process_groups, operand_shape, result_element: element, hosts: Vec::new() };
     let value = |rank: usize, offset: usize| Value::arbitrary(element, [seed, rank as u64, offset as u64], true);
 
-    let groups: Vec<Vec<Rank>> = groups.into_iter().filter(|it| it.len() > 1).map(|it| it.into_iter().map(Rank).collect()).collect();
+    let groups: Vec<Vec<Rank>> =
+        groups.into_iter().filter(|it| it.len() > 1).map(|it| it.into_iter().map(Rank).collect()).collect();
     let operation = Operation { pattern, scalar, count: collective.result_shape()[0] };
     let program = program_for(ranks, &groups, &operation)?;
-    let members = || groups.iter().flat_map(|members| (0..members.len()).map(move |position| (members, position, members[position].0)));
+    let members = || {
+        groups
+            .iter()
+            .flat_map(|members| (0..members.len()).map(move |position| (members, position, members[position].0)))
+    };
     let mut inputs = vec![vec![0; program.input_bytes()]; ranks];
     for (members, position, rank) in members() {
         let operand = Array::from_fn(element, &collective.operand_shape, |offset| value(rank, offset));
@@ -87,7 +102,11 @@ fn check_draw(seed: u64) -> Option<Kind> {
     let outputs = run_on_gcl(&program, &inputs);
     for (members, position, rank) in members().filter(|(_, position, _)| kind != 5 || *position == root) {
         let source = pairs.iter().find(|pair| pair[1] == rank).map(|pair| pair[0]);
-        let operation = if kind == 6 { Operation { pattern: Pattern::SendRecv { target: None, source }, ..operation } } else { operation };
+        let operation = if kind == 6 {
+            Operation { pattern: Pattern::SendRecv { target: None, source }, ..operation }
+        } else {
+            operation
+        };
         let expected = Array::from_fn(element, &[operation.count], |offset| collective.result(rank, offset, value));
         let mut found = Array { bytes: vec![0; operation.bytes()], ..expected.clone() };
         assert_eq!(outputs[rank].len(), program.output_bytes());
@@ -107,7 +126,16 @@ fn every_plan_is_allowed_and_right() {
 
 #[test]
 fn a_strided_float_sum_is_one_native_call() {
-    let groups: Vec<Vec<Rank>> = (0..4).map(|first| (0..4).map(|position| Rank(first + 4 * position)).collect()).collect();
-    let program = program_for(16, &groups, &Operation { pattern: Pattern::AllReduce(Reducer::Sum), scalar: Scalar::F32, count: 5 }).unwrap();
-    assert_eq!((program.kind, program.count, program.groups), (Kind::AllReduce, 5, StridedGroups::new(16, 4, 4).unwrap()));
+    let groups: Vec<Vec<Rank>> =
+        (0..4).map(|first| (0..4).map(|position| Rank(first + 4 * position)).collect()).collect();
+    let program = program_for(
+        16,
+        &groups,
+        &Operation { pattern: Pattern::AllReduce(Reducer::Sum), scalar: Scalar::F32, count: 5 },
+    )
+    .unwrap();
+    assert_eq!(
+        (program.kind, program.count, program.groups),
+        (Kind::AllReduce, 5, StridedGroups::new(16, 4, 4).unwrap())
+    );
 }

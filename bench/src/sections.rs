@@ -1,0 +1,99 @@
+//! What `make bench` compares.
+
+use crate::{
+    chart,
+    measure::Case,
+    programs, report,
+    trials::{Entrant::*, Setting},
+};
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use collectives::Scalar;
+use iree_collectives_tests::{
+    hosts::TwoHosts,
+    sandbox::{Sandbox, repository},
+};
+use manifest::Kind;
+use std::time::Duration;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Section {
+    AllReduce,
+    Collectives,
+    Types,
+    Calls,
+    Programs,
+    Crowded,
+    Hosts,
+}
+
+/// Sizes from `2^first` to `2^last`, each `2^step` times the one before.
+fn cases(kinds: &[Kind], scalars: &[Scalar], (first, last, step): (u32, u32, usize)) -> Vec<Case> {
+    let of = |kind, scalar| (first..=last).step_by(step).map(move |power| Case { kind, scalar, bytes: 1 << power });
+    kinds.iter().flat_map(|kind| scalars.iter().flat_map(move |scalar| of(*kind, *scalar))).collect()
+}
+
+fn f32_sums(powers: (u32, u32, usize)) -> Vec<Case> {
+    cases(&[Kind::AllReduce], &[Scalar::F32], powers)
+}
+
+pub fn run(sections: &[Section]) -> Result<()> {
+    println!("Times are medians of the slowest rank's. algbw and busbw are in GB/s, as nccl-tests defines them.");
+    for section in if sections.is_empty() { Section::value_variants() } else { sections } {
+        let mut sandbox = Sandbox::default();
+        sandbox.limit = Duration::from_secs(600);
+        run_section(*section, &sandbox)?;
+    }
+    Ok(())
+}
+
+fn run_section(section: Section, sandbox: &Sandbox) -> Result<()> {
+    let pair = Setting { sandbox, ranks: 2, hosts: None };
+    match section {
+        Section::AllReduce => {
+            let times = pair.compare(&[Ours, OpenMpi, Mpich, Floor], f32_sums((4, 26, 2)))?;
+            report::print("All-reduce, 2 ranks", &times);
+            chart::draw(&times, &repository().join("docs/all_reduce.svg"))?;
+        }
+        Section::Collectives => {
+            let kinds = [Kind::AllGather, Kind::ReduceScatter, Kind::AllToAll, Kind::SendRecv];
+            report::print(
+                "The other collectives, 2 ranks",
+                &pair.compare(&[Ours, OpenMpi, Mpich], cases(&kinds, &[Scalar::F32], (4, 26, 2)))?,
+            );
+        }
+        Section::Types => {
+            let scalars = [Scalar::F32, Scalar::F16, Scalar::BF16, Scalar::F64, Scalar::I8, Scalar::I32, Scalar::I64];
+            report::print(
+                "Other element types, 2 ranks",
+                &pair.compare(&[Ours], cases(&[Kind::AllReduce], &scalars, (16, 24, 4)))?,
+            );
+        }
+        Section::Calls => programs::one_op_calls(&pair)?,
+        Section::Programs => programs::against_jax(sandbox)?,
+        Section::Crowded => {
+            for ranks in [4, 16] {
+                report::print(
+                    &format!("{ranks} ranks"),
+                    &Setting { ranks, ..pair }.compare(&[Ours, OpenMpi], f32_sums((4, 24, 4)))?,
+                );
+            }
+        }
+        Section::Hosts => {
+            let Some(hosts) = TwoHosts::new(sandbox) else { return Ok(()) };
+            for ranks in [2, 4] {
+                let setting = Setting { sandbox, ranks, hosts: Some(&hosts) };
+                report::print(
+                    &format!("{ranks} ranks on 2 hosts"),
+                    &setting.compare(&[Ours, OpenMpi], f32_sums((4, 24, 4)))?,
+                );
+                let before = hosts.bytes_received();
+                setting.trial(Ours, &f32_sums((24, 24, 1)))?;
+                let crossed = hosts.bytes_received() - before;
+                ensure!(crossed >= 10 << 24, "only {crossed} bytes crossed the link");
+                println!("ten or more of our 16 MiB all-reduces sent {} MiB over the link", crossed >> 20);
+            }
+        }
+    }
+    Ok(())
+}
