@@ -18,7 +18,7 @@ from jax import P, lax
 import iree_collectives
 
 AXIS, WIDTH = "ranks", 768
-WARM_UP_CALLS, TIMED_CALLS = 3, 15
+WARM_UP_CALLS = 2
 
 
 @dataclass
@@ -52,9 +52,9 @@ PROGRAMS = [
 ]
 
 
-def median_microseconds(function: Callable[..., Any], arguments: list[jax.Array]) -> float:
+def median_microseconds(function: Callable[..., Any], arguments: list[jax.Array], calls: int) -> float:
     times = []
-    for _ in range(WARM_UP_CALLS + TIMED_CALLS):
+    for _ in range(WARM_UP_CALLS + calls):
         rewritten = jax.block_until_ready([argument.copy() for argument in arguments])
         start = time.perf_counter()
         jax.block_until_ready(function(*rewritten))
@@ -88,7 +88,7 @@ def main() -> None:
                 for index, array in enumerate(arrays):
                     np.save(f"{name}.{role}{index}.npy", array)
         else:
-            microseconds = median_microseconds(function, arguments)
+            microseconds = median_microseconds(function, arguments, calls=3 if options.mode == "gloo" else 15)
             if jax.process_index() == 0:
                 print(name, microseconds)
 

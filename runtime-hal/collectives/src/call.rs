@@ -36,6 +36,8 @@ pub(crate) struct Call<'a> {
 /// Messages that have yet to arrive or leave.
 pub(crate) trait Awaited {
     fn is_done(&mut self) -> Result<bool>;
+    /// Called once, after the first few polls, whether or not they succeeded.
+    fn wake_peers(&self) {}
     /// Blocks briefly. The wait has so far taken `elapsed`.
     fn sleep(&mut self, elapsed: Duration);
     fn absent(&self) -> Vec<Absent>;
@@ -63,7 +65,9 @@ impl Call<'_> {
     #[inline]
     pub fn wait(&self, awaited: &mut impl Awaited) -> Result<()> {
         let profiled = self.waited.map(|waited| (waited, Instant::now()));
-        let outcome = if self.spin(awaited)? { Ok(()) } else { self.wait_long(awaited) };
+        let is_done = self.spin(awaited)?;
+        awaited.wake_peers();
+        let outcome = if is_done { Ok(()) } else { self.wait_long(awaited) };
         if let Some((waited, start)) = profiled {
             waited.set(waited.get() + start.elapsed());
         }

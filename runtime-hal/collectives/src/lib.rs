@@ -28,6 +28,7 @@ mod operation;
 mod profile;
 mod reduce;
 mod shm;
+mod stores;
 mod subnormals;
 mod two_level;
 

@@ -1,12 +1,15 @@
 //! The reducers: left folds over any number of arrays, vectorised for the CPU they run on.
 
 mod element;
+#[cfg(target_arch = "x86_64")]
+mod f16c;
 
 use crate::keeping_subnormals;
 use element::{Accumulator, Element};
 use half::{bf16, f16};
 use manifest::{Reducer, Scalar};
 use multiversion::multiversion;
+use std::hint::black_box;
 
 /// Calls a function with the Rust type of a [`Scalar`], and how many of them to fold at a time:
 /// as many as fill four AVX-512 registers once widened.
@@ -21,6 +24,8 @@ macro_rules! for_scalar {
             Scalar::U32 => $function::<u32, 64>($($argument),*),
             Scalar::I64 => $function::<i64, 32>($($argument),*),
             Scalar::U64 => $function::<u64, 32>($($argument),*),
+            #[cfg(target_arch = "x86_64")]
+            Scalar::F16 if f16c::is_available() => $function::<f16c::F16c, 32>($($argument),*),
             Scalar::F16 => $function::<f16, 64>($($argument),*),
             Scalar::BF16 => $function::<bf16, 64>($($argument),*),
             Scalar::F32 => $function::<f32, 64>($($argument),*),
@@ -74,15 +79,15 @@ unsafe fn fold_typed<T: Element, const N: usize>(
     targets: &[*mut u8],
     bytes: usize,
 ) {
-    let divisor = if reducer == Reducer::Average { sources.len() } else { 1 };
-    let arrays = Arrays { sources, targets, bytes, divisor };
+    let arrays = Arrays { sources, targets, bytes };
     // SAFETY: as for `fold_raw`.
     unsafe {
         match reducer {
-            Reducer::Sum | Reducer::Average => arrays.fold::<T, N>(Accumulator::sum),
-            Reducer::Product => arrays.fold::<T, N>(Accumulator::product),
-            Reducer::Minimum => arrays.fold::<T, N>(Accumulator::minimum),
-            Reducer::Maximum => arrays.fold::<T, N>(Accumulator::maximum),
+            Reducer::Sum => arrays.fold::<T, N, false>(Accumulator::sum),
+            Reducer::Average => arrays.fold::<T, N, true>(Accumulator::sum),
+            Reducer::Product => arrays.fold::<T, N, false>(Accumulator::product),
+            Reducer::Minimum => arrays.fold::<T, N, false>(Accumulator::minimum),
+            Reducer::Maximum => arrays.fold::<T, N, false>(Accumulator::maximum),
         }
     }
 }
@@ -91,39 +96,38 @@ struct Arrays<'a> {
     sources: &'a [*const u8],
     targets: &'a [*mut u8],
     bytes: usize,
-    divisor: usize,
 }
 
+/// `AVERAGES` is a constant because the mere chance of a division keeps a block out of registers.
 impl Arrays<'_> {
     #[inline(always)]
-    unsafe fn fold<T: Element, const N: usize>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+    unsafe fn fold<T: Element, const N: usize, const AVERAGES: bool>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
         // SAFETY: as for `fold_raw`.
         unsafe {
-            let done = self.fold_blocks::<T, N>(0, combine);
-            let done = self.fold_blocks::<T, 4>(done, combine);
-            self.fold_blocks::<T, 1>(done, combine);
+            let done = self.fold_blocks::<T, N, AVERAGES>(0, combine);
+            let done = self.fold_blocks::<T, 4, AVERAGES>(done, combine);
+            self.fold_blocks::<T, 1, AVERAGES>(done, combine);
         }
     }
 
     /// Folds whole blocks of `N` from `offset` on, in registers, and returns where it stopped.
     #[inline(always)]
-    unsafe fn fold_blocks<T: Element, const N: usize>(
-        &self,
-        mut offset: usize,
-        combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
-    ) -> usize {
+    unsafe fn fold_blocks<T: Element, const N: usize, const AVERAGES: bool>(&self, mut offset: usize, combine: impl Fn(T::Wide, T::Wide) -> T::Wide) -> usize {
         while offset + size_of::<[T; N]>() <= self.bytes {
             // SAFETY: the block lies within every array.
             unsafe {
                 let mut total = T::widen(self.sources[0].add(offset).cast::<[T; N]>().read_unaligned());
                 for source in &self.sources[1..] {
+                    // Otherwise LLVM vectorises across the arrays, with gathers, and not along the block.
+                    black_box(());
                     let next = T::widen(source.add(offset).cast::<[T; N]>().read_unaligned());
                     for index in 0..N {
                         total[index] = combine(total[index], next[index]);
                     }
                 }
-                let result = T::narrow(divided(total, self.divisor));
+                let result = T::narrow(if AVERAGES { divided(total, self.sources.len()) } else { total });
                 for target in self.targets {
+                    black_box(());
                     target.add(offset).cast::<[T; N]>().write_unaligned(result);
                 }
             }

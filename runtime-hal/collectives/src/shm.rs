@@ -14,11 +14,11 @@ pub use pool::{Block, Pool};
 pub(crate) use segment::Segment;
 
 use crate::{
-    Operation, Pattern, Result, backend::Backend, call::Call, group::Group, operation::slice_of, reduce::fold_raw,
+    Operation, Pattern, Result, backend::Backend, call::Call, group::Group, operation::slice_of, reduce::fold_raw, stores::Stores,
 };
 use mailbox::INLINE_BYTES;
 use round::{Round, Seat};
-use std::{ptr, sync::Arc};
+use std::sync::Arc;
 
 pub(crate) struct SharedMemory {
     seat: Seat,
@@ -150,11 +150,11 @@ unsafe fn combine(
     if recv.is_empty() {
         return;
     }
-    let part_bytes = operation.part_bytes(group.size());
+    let (part_bytes, stores) = (operation.part_bytes(group.size()), Stores::for_result_of(recv.len()));
     let mut place = |member| {
         let place = &mut recv[operation.place_of(member, part_bytes)];
         // SAFETY: guaranteed by the caller; `recv` is borrowed mutably, so it is nobody's operand.
-        unsafe { ptr::copy_nonoverlapping(part_from(member), place.as_mut_ptr(), part_bytes) };
+        unsafe { stores.copy(part_from(member), place.as_mut_ptr(), part_bytes) };
     };
     match operation.pattern {
         Pattern::AllGather | Pattern::AllToAll => [group.position].into_iter().chain(group.peers()).for_each(place),
@@ -167,4 +167,5 @@ unsafe fn combine(
             unsafe { fold_raw(operation.scalar, reducer, sources, &[recv.as_mut_ptr()], recv.len()) };
         }
     }
+    stores.finish();
 }

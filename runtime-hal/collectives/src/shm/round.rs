@@ -86,7 +86,6 @@ impl<'a> Round<'a> {
             // SAFETY: this is our mailbox, and we waited for the peer's last message.
             unsafe { segment.mailbox(*ours, self.seat_of(peer)).post(number, header, payload_for(peer)) };
         }
-        Doorbell::ring_all(*ours as u32, self.peers().map(|peer| segment.doorbell(self.seat_of(peer))));
     }
 
     /// Waits for every peer's message, and checks that it made the same call.
@@ -118,6 +117,13 @@ impl<I: Iterator<Item = usize> + Clone> Awaited for Arrivals<'_, I> {
             round.call.verify(round.call.shown.towards(peer, round.pattern), round.group.members[peer], theirs)?;
         }
         Ok(self.rest.peek().is_none())
+    }
+
+    /// Right after the post, its fence would stall until our message had crossed to the other core.
+    #[inline]
+    fn wake_peers(&self) {
+        let (round, Seat { segment, ours, .. }) = (self.round, self.round.seat);
+        Doorbell::ring_all(*ours as u32, round.peers().map(|peer| segment.doorbell(round.seat_of(peer))));
     }
 
     fn sleep(&mut self, _: Duration) {

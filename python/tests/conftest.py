@@ -1,0 +1,39 @@
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 16)
+
+BIN = Path(sys.executable).parent
+REPOSITORY = Path(__file__).parents[2]
+LOCAL_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command from the virtual environment in a temporary folder, alone or under mpirun."""
+
+    def run(command, *arguments, processes=0, succeeds=True):
+        launcher = ["mpirun", "--oversubscribe", "--timeout", "240", "-n", str(processes)] if processes else []
+        words = [*launcher, BIN / command, *map(str, arguments)]
+        done = subprocess.run(words, cwd=tmp_path, env=os.environ | LOCAL_MPI, capture_output=True, text=True, timeout=300)
+        assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+def mesh_of(*shape, names="x"):
+    devices = jax.devices()[: math.prod(shape)]
+    return jax.sharding.Mesh(np.reshape(devices, shape), tuple(names))
