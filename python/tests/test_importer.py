@@ -1,5 +1,7 @@
 """Every form that JAX gives goes through the commands, and gives JAX's own global result."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -114,6 +116,22 @@ def test_what_xla_makes_of_ordinary_ops_runs(function, ranks):
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.dtype == theirs.dtype
         np.testing.assert_allclose(ours.astype("f4"), theirs.astype("f4"), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 6))))
+def test_any_shardings_give_the_unsharded_result(seed):
+    random, mesh = np.random.default_rng(seed), mesh_of(2, 2, 2, names="xyz")
+
+    def sharding():
+        names, (first, second) = random.permutation(list("xyz")).tolist(), sorted(random.integers(0, 4, 2))
+        return jax.NamedSharding(mesh, P(tuple(names[:first]) or None, tuple(names[first:second]) or None))
+
+    def function(a, b):
+        return a @ b, (a.T + b).cumsum(0), jnp.roll(a, 3, 1) - b.max(0)
+
+    a, b = random.integers(-9, 9, (2, 8, 8)).astype("f4")
+    jitted = jax.jit(function, in_shardings=(sharding(), sharding()), out_shardings=(sharding(), sharding(), None))
+    np.testing.assert_array_equal(iree_collectives.compile(jitted, a, b)(a, b), function(a, b))
 
 
 def test_lapack_gets_a_diagnostic():

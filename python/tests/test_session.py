@@ -97,7 +97,7 @@ def test_streams_are_fed_and_taken_and_a_dry_one_raises():
 
 
 def test_a_compiler_error_raises():
-    with pytest.raises(iree_collectives.Error, match="expected operation name"):
+    with pytest.raises(iree_collectives.Error, match="<stdin>:1:21: error"):
         iree_collectives.compile("func.func @main() { ! }")
 
 

@@ -94,6 +94,8 @@ def partition(
     ranks, options = grid[0] * grid[1], xla_client.CompileOptions()
     options.num_replicas, options.num_partitions = grid
     options.device_assignment = xla_client.DeviceAssignment.create(np.arange(ranks).reshape(grid))
+    # XLA would give groups as axes of a reordered mesh, and the conversion to StableHLO loses that order.
+    options.env_option_overrides = [("xla_enable_rgv3_materialization", False)]
     build = options.executable_build_options
     build.use_spmd_partitioning, build.use_shardy_partitioner = True, uses_shardy
     build.allow_spmd_sharding_propagation_to_parameters = list(open_arguments) or [False]

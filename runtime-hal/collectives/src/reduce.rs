@@ -25,7 +25,7 @@ macro_rules! for_scalar {
             Scalar::I64 => $function::<i64, 32>($($argument),*),
             Scalar::U64 => $function::<u64, 32>($($argument),*),
             #[cfg(target_arch = "x86_64")]
-            Scalar::F16 if f16c::is_available() => $function::<f16c::F16c, 32>($($argument),*),
+            Scalar::F16 if f16c::is_available() => $function::<f16c::F16c, 64>($($argument),*),
             Scalar::F16 => $function::<f16, 64>($($argument),*),
             Scalar::BF16 => $function::<bf16, 64>($($argument),*),
             Scalar::F32 => $function::<f32, 64>($($argument),*),

@@ -15,30 +15,34 @@ pub fn is_available() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
 }
 
+/// Plain indexing, because iterator adapters are not inlined into code with other CPU features.
 impl Element for F16c {
     type Wide = f32;
 
     #[inline(always)]
     fn widen<const N: usize>(block: [Self; N]) -> [f32; N] {
         let mut wide = [0.0; N];
-        let ((wide_eights, wide_rest), (eights, rest)) = (wide.as_chunks_mut::<8>(), block.as_chunks::<8>());
-        for (wide, eight) in wide_eights.iter_mut().zip(eights) {
+        for eighth in 0..N / 8 {
             // SAFETY: the type is used only where the CPU has the instruction.
-            *wide = cast(unsafe { _mm256_cvtph_ps(cast(*eight)) });
+            wide.as_chunks_mut::<8>().0[eighth] = cast(unsafe { _mm256_cvtph_ps(cast(block.as_chunks::<8>().0[eighth])) });
         }
-        wide_rest.iter_mut().zip(rest).for_each(|(wide, narrow)| *wide = narrow.0.to_f32());
+        for index in N - N % 8..N {
+            wide[index] = block[index].0.to_f32();
+        }
         wide
     }
 
     #[inline(always)]
     fn narrow<const N: usize>(block: [f32; N]) -> [Self; N] {
         let mut narrow = [Self(f16::ZERO); N];
-        let ((narrow_eights, narrow_rest), (eights, rest)) = (narrow.as_chunks_mut::<8>(), block.as_chunks::<8>());
-        for (narrow, eight) in narrow_eights.iter_mut().zip(eights) {
+        for eighth in 0..N / 8 {
+            let wide = cast(block.as_chunks::<8>().0[eighth]);
             // SAFETY: as in `widen`.
-            *narrow = cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(*eight)) });
+            narrow.as_chunks_mut::<8>().0[eighth] = cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(wide) });
         }
-        narrow_rest.iter_mut().zip(rest).for_each(|(narrow, wide)| narrow.0 = f16::from_f32(*wide));
+        for index in N - N % 8..N {
+            narrow[index].0 = f16::from_f32(block[index]);
+        }
         narrow
     }
 }
