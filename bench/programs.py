@@ -7,7 +7,7 @@ arguments and JAX's results in the working folder.
 import argparse
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,11 +48,15 @@ def decode_step(x: jax.Array, *weights: jax.Array) -> jax.Array:
 PROGRAMS = [
     Program(latency_loop, [((8,), P(AXIS))], P(AXIS)),
     Program(gradient_sync, [((1 << 18,), P(AXIS)), ((1 << 13,), P(AXIS))] * 32, P(AXIS)),
-    Program(decode_step, [((1, WIDTH), P()), *[((WIDTH, 4 * WIDTH), P(None, AXIS)), ((4 * WIDTH, WIDTH), P(AXIS))] * 12], P()),
+    Program(
+        decode_step,
+        [((1, WIDTH), P()), *[((WIDTH, 4 * WIDTH), P(None, AXIS)), ((4 * WIDTH, WIDTH), P(AXIS))] * 12],
+        P(),
+    ),
 ]
 
 
-def median_microseconds(function: Callable[..., Any], arguments: list[jax.Array], calls: int) -> float:
+def median_microseconds(function: Callable[..., Any], arguments: Sequence[jax.Array], calls: int) -> float:
     times = []
     for _ in range(WARM_UP_CALLS + calls):
         rewritten = jax.block_until_ready([argument.copy() for argument in arguments])
@@ -76,7 +80,9 @@ def main() -> None:
     mesh, random = jax.sharding.Mesh(jax.devices(), AXIS), np.random.default_rng(0)
     for program in PROGRAMS:
         name, specs = program.body.__name__, tuple(spec for _, spec in program.arguments)
-        function = jax.jit(jax.shard_map(program.body, mesh=mesh, in_specs=specs, out_specs=program.results, check_vma=False))
+        function = jax.jit(
+            jax.shard_map(program.body, mesh=mesh, in_specs=specs, out_specs=program.results, check_vma=False)
+        )
         data = [random.normal(0, 0.02, shape).astype("f4") for shape, _ in program.arguments]
         arguments = [
             jax.make_array_from_callback(array.shape, jax.NamedSharding(mesh, spec), array.__getitem__)

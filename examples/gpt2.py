@@ -70,11 +70,15 @@ def arrange(stored: Weights, config: dict[str, Any], ranks: int) -> Weights:
     }
 
 
-def decode(weights: Weights, cache: list[jax.Array], token: jax.Array, place: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+def decode(
+    weights: Weights, cache: list[jax.Array], token: jax.Array, place: jax.Array
+) -> tuple[jax.Array, list[jax.Array]]:
     """One token on one rank: its share of the logits, and its heads' keys and values."""
     words = weights["words"]
     row = token - lax.axis_index("model") * len(words)
-    x = lax.psum(jnp.where((row >= 0) & (row < len(words)), lax.dynamic_index_in_dim(words, row, keepdims=False), 0), "model")
+    x = lax.psum(
+        jnp.where((row >= 0) & (row < len(words)), lax.dynamic_index_in_dim(words, row, keepdims=False), 0), "model"
+    )
     x += weights["places"][place]
     new_cache = []
     for layer, past in zip(weights["layers"], cache, strict=True):
@@ -83,7 +87,10 @@ def decode(weights: Weights, cache: list[jax.Array], token: jax.Array, place: ja
         keys, values = new_cache[-1]
         scores = jnp.einsum("hd,htd->ht", qkv[0], keys) / np.sqrt(keys.shape[-1])
         attention = jax.nn.softmax(jnp.where(jnp.arange(keys.shape[1]) <= place, scores, -1e30))
-        x += lax.psum(layer["merge"] @ jnp.einsum("ht,htd->hd", attention, values).ravel(), "model") + layer["merge_bias"]
+        x += (
+            lax.psum(layer["merge"] @ jnp.einsum("ht,htd->hd", attention, values).ravel(), "model")
+            + layer["merge_bias"]
+        )
         hidden = jax.nn.gelu(layer["up"] @ normalize(x, *layer["norm2"]) + layer["up_bias"])
         x += lax.psum(layer["down"] @ hidden, "model") + layer["down_bias"]
     return words @ normalize(x, *weights["norm"]), new_cache
@@ -117,13 +124,17 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", options.ranks)
 
     files = ["config.json", "model.safetensors", "tokenizer.json"]
-    folder = Path(options.model if Path(options.model).is_dir() else snapshot_download(options.model, allow_patterns=files))
+    folder = Path(
+        options.model if Path(options.model).is_dir() else snapshot_download(options.model, allow_patterns=files)
+    )
     config, tokenizer = json.loads((folder / files[0]).read_text()), Tokenizer.from_file(str(folder / files[2]))
     stored = {name.removeprefix("transformer."): value for name, value in load_file(folder / files[1]).items()}
     tokens, heads = tokenizer.encode(options.prompt).ids, config["n_head"]
     prompt_length, length = len(tokens), len(tokens) + options.tokens
     if heads % options.ranks or not 0 < prompt_length < length <= config["n_positions"]:
-        parser.error(f"--ranks must divide {heads}, and a prompt and its continuation fit {config['n_positions']} tokens")
+        parser.error(
+            f"--ranks must divide {heads}, and a prompt and its continuation fit {config['n_positions']} tokens"
+        )
 
     weights = arrange(stored, config, options.ranks)
     cache = [np.zeros((2, heads, length, config["n_embd"] // heads), "f4")] * config["n_layer"]

@@ -34,7 +34,9 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", options.ranks)
 
     random = np.random.default_rng(0)
-    parameters = tuple(jnp.asarray(random.normal(0, 0.3, shape), "f4") for shape in [(FEATURES, HIDDEN), HIDDEN, HIDDEN])
+    parameters = tuple(
+        jnp.asarray(random.normal(0, 0.3, shape), "f4") for shape in [(FEATURES, HIDDEN), (HIDDEN,), (HIDDEN,)]
+    )
     x = random.normal(size=(options.steps, BATCH, FEATURES)).astype("f4")
     y = np.sin(x[..., 0]) + 0.5 * x[..., 1]
 
@@ -45,7 +47,11 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         iree_collectives.compile(sharded_step, parameters, x[0], y[0]).save(Path(folder, "step.vmfb"))
-        command = [str(Path(sys.executable).with_name("run_rank")), "--module_filepath=step.vmfb", f"--steps={options.steps}"]
+        command = [
+            str(Path(sys.executable).with_name("run_rank")),
+            "--module_filepath=step.vmfb",
+            f"--steps={options.steps}",
+        ]
         for index, value in enumerate(parameters):
             np.save(Path(folder, f"p{index}.npy"), value)
             command += [f"--arg=sharded=p{index}.npy", f"--result=sharded=p{index}.npy", f"--carry={index}:{index}"]
@@ -55,7 +61,9 @@ def main() -> None:
         subprocess.run(command, cwd=folder, check=True)
         losses = np.load(Path(folder, "loss.npy"))
 
-    _, expected = jax.lax.scan(lambda carried, batch: step(carried, *batch), parameters, (x, y))
+    _, expected = jax.lax.scan(
+        lambda carried, batch: step(carried, *batch), parameters, (jnp.asarray(x), jnp.asarray(y))
+    )
     print("step      ours       JAX")
     for index in sorted({*range(0, options.steps, max(options.steps // 5, 1)), options.steps - 1}):
         print(f"{index:4}  {losses[index]:8.5f}  {expected[index]:8.5f}")

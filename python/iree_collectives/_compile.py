@@ -45,7 +45,7 @@ def _trace(function: Callable[..., Any], examples: tuple[Any, ...]) -> tuple[str
     import jax  # isort: skip  (the importer explains a missing JAX)
 
     jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
-    exported = jax.export.export(jitted, platforms=["cpu"])(*examples)
+    exported: Any = jax.export.export(jitted, platforms=["cpu"])(*examples)
     arguments, results = exported.in_tree.children()[0].children(), exported.out_tree
 
     def structure(definition: Any) -> _trees.Structure:

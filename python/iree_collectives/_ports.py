@@ -62,7 +62,10 @@ class Port:
         if self.element == "bf16" or self.element.startswith("f8"):
             import ml_dtypes
 
-            return np.dtype(getattr(ml_dtypes, _NAMES.get(self.element, f"float8_{self.element[2:].lower()}")))
+            scalar: type[np.generic] = getattr(
+                ml_dtypes, _NAMES.get(self.element, f"float8_{self.element[2:].lower()}")
+            )
+            return np.dtype(scalar)
         return np.dtype(_NAMES.get(self.element) or re.sub("^[a-z]+", lambda it: _PREFIXES[it[0]], self.element))
 
     def converted(self, value: Any, name: str) -> NDArray[Any]:

@@ -41,7 +41,11 @@ class Resident:
         """Copies the global array, into `out` if it is given. Under mpirun, every process must call this."""
         if out is None:
             out = np.empty(self.shape, self.dtype)
-        if not isinstance(out, np.ndarray) or (out.shape, out.dtype, out.flags.writeable) != (self.shape, self.dtype, True):
+        if not isinstance(out, np.ndarray) or (out.shape, out.dtype, out.flags.writeable) != (
+            self.shape,
+            self.dtype,
+            True,
+        ):
             raise ValueError(f"out must be a writable {self.dtype} array of shape {self.shape}")
         sharding, shape, session = self._port.sharding, tuple(self._tensors[0].shape), self._session
         if any(tuple(tensor.shape) != shape for tensor in self._tensors):
@@ -49,7 +53,9 @@ class Resident:
 
         tiles, local = sharding.tile_of_rank, len(self._tensors)
         if all(set(tiles[first : first + local]) == set(tiles) for first in range(0, len(tiles), local)):
-            holders = {tiles[rank]: (rank, it) for rank, it in zip(session.local_ranks[::-1], self._tensors[::-1], strict=True)}
+            holders = {
+                tiles[rank]: (rank, it) for rank, it in zip(session.local_ranks[::-1], self._tensors[::-1], strict=True)
+            }
             for rank, tensor in holders.values():
                 _read(tensor, out[sharding.index(shape, rank)])
         else:

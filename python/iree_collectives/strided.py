@@ -63,7 +63,9 @@ def reduce_scatter(x: jax.Array, axis: str, grouping: Grouping = EVERYONE, reduc
     return finish(padded if size == 1 else lax.psum_scatter(padded, axis, axis_index_groups=groups, tiled=True))
 
 
-def all_gather(x: jax.Array, axis: str, grouping: Grouping = EVERYONE, shape: tuple[int, ...] | None = None) -> jax.Array:
+def all_gather(
+    x: jax.Array, axis: str, grouping: Grouping = EVERYONE, shape: tuple[int, ...] | None = None
+) -> jax.Array:
     """Joins the members' flattened arrays. With `shape`, drops `reduce_scatter`'s padding and restores that shape."""
     groups, flat = grouping.groups(lax.axis_size(axis)), _varying(x, axis).ravel()
     size = len(groups[0])

@@ -27,7 +27,9 @@ def run(tmp_path):
     def run(command, *arguments, processes=0, succeeds=True):
         launcher = ["mpirun", "--oversubscribe", "--timeout", "240", "-n", str(processes)] if processes else []
         words = [*launcher, BIN / command, *map(str, arguments)]
-        done = subprocess.run(words, cwd=tmp_path, env=os.environ | LOCAL_MPI, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(
+            words, cwd=tmp_path, env=os.environ | LOCAL_MPI, capture_output=True, text=True, timeout=300
+        )
         assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
         return done
 

@@ -20,13 +20,17 @@ def test_training_lowers_the_loss(run):
 @pytest.fixture(scope="module")
 def gpt2():
     try:
-        return snapshot_download("distilbert/distilgpt2", allow_patterns=["config.json", "model.safetensors", "tokenizer.json"])
+        return snapshot_download(
+            "distilbert/distilgpt2", allow_patterns=["config.json", "model.safetensors", "tokenizer.json"]
+        )
     except OSError as error:
         pytest.skip(f"the model cannot be downloaded: {error}")
 
 
 @pytest.mark.parametrize(("ranks", "processes"), [(2, 2), (4, 0)])
 def test_gpt2_matches_jax(run, gpt2, ranks, processes):
-    printed = run("python", EXAMPLES / "gpt2.py", "--model", gpt2, "--ranks", ranks, "--tokens", 8, processes=processes).stdout
+    printed = run(
+        "python", EXAMPLES / "gpt2.py", "--model", gpt2, "--ranks", ranks, "--tokens", 8, processes=processes
+    ).stdout
     assert "the same greedy text" in printed
     assert "tokens per second" in printed

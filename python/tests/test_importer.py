@@ -61,7 +61,9 @@ def either_partitioner(request):
 @pytest.mark.parametrize("function", [manual, automatic])
 def test_text_is_imported(either_partitioner, function, through_the_commands, run):
     np.testing.assert_allclose(through_the_commands(text(function()), X, W), X @ W, atol=1e-5)
-    assert "iree-collectives-import" in run("iree-collectives-compile", "program", "-o", "m.vmfb", succeeds=False).stderr
+    assert (
+        "iree-collectives-import" in run("iree-collectives-compile", "program", "-o", "m.vmfb", succeeds=False).stderr
+    )
 
 
 @pytest.mark.parametrize("form", [lambda it: it.mlir_module_serialized, lambda it: bytes(it.serialize())])
@@ -139,7 +141,9 @@ def test_lapack_gets_a_diagnostic():
         iree_collectives.compile(jnp.linalg.cholesky, np.eye(4, dtype="f4"))
 
 
-@pytest.mark.parametrize("source", [b"", b"not a program", b"ML\xefR\x0dStableHLO", b"\x10\0\0\0ML\xefR", b"\xff\0\x80"])
+@pytest.mark.parametrize(
+    "source", [b"", b"not a program", b"ML\xefR\x0dStableHLO", b"\x10\0\0\0ML\xefR", b"\xff\0\x80"]
+)
 def test_bad_input_is_refused_and_destroys_nothing(source, run, tmp_path):
     (tmp_path / "program").write_bytes(source)
     (tmp_path / "local.mlir").write_text("earlier")

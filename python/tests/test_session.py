@@ -133,4 +133,7 @@ def test_one_script_runs_alone_and_under_mpirun(run, processes):
 
 
 def test_a_process_that_leaves_raises_on_the_others(run):
-    assert "iree_collectives.Error: rank 2, rank 3 returned" in run("python", "-c", SCRIPT, "quit", processes=2, succeeds=False).stderr
+    assert (
+        "iree_collectives.Error: rank 2, rank 3 returned"
+        in run("python", "-c", SCRIPT, "quit", processes=2, succeeds=False).stderr
+    )

@@ -44,7 +44,7 @@ fn check_module(seed: usize) {
     let compiled = sandbox.try_compile(&program, &flags);
     assert!(compiled.status.success(), "seed {seed}, {flags}: {:.1500}\n{program}", compiled.stderr);
     sandbox.save_shards(ranks, |rank| draws.iter().map(|draw| draw.operand(rank)).collect());
-    let drivers = if seed % 2 == 0 { ["local-sync", "local-task"] } else { ["local-task", "local-sync"] };
+    let drivers = if seed.is_multiple_of(2) { ["local-sync", "local-task"] } else { ["local-task", "local-sync"] };
     for (processes, backend, driver) in [(0, "shm", drivers[0]), (ranks, "mpi", drivers[1])] {
         let outcome = sandbox.run_shards(processes, &format!("--backend={backend} --driver={driver}"));
         assert!(outcome.status.success(), "seed {seed}, {backend}, {driver}: {}\n{program}", outcome.stderr);

@@ -12,7 +12,7 @@ use melior::ir::ValueLike;
 use std::collections::HashSet;
 
 /// Above this, copying a tensor in and out costs more than its own collective (docs/performance.md).
-const MAX_TENSOR_BYTES: usize = 1024;
+const MAX_TENSOR_BYTES: usize = 4096;
 const MAX_MEMBERS: usize = 64;
 /// Bounds compile time in long blocks.
 const MAX_OPS_SEARCHED: usize = 2000;

@@ -9,7 +9,9 @@ from . import _jaxlib
 from ._jaxlib import ir
 
 # XLA has these as ops of its own, and IREE only in CHLO.
-_CHLO_OPS = {name: name for name in ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh")} | {"topk": "top_k"}
+_CHLO_OPS = {name: name for name in ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh")} | {
+    "topk": "top_k"
+}
 _FOREIGN_ATTRIBUTES = ("mhlo.", "sdy.", "jax.", "xla_shape", "result_layout")
 
 
@@ -73,7 +75,9 @@ def _lower_xla_op(op: Any, name: str) -> None:
         reason = "a LAPACK routine, such as jax.numpy.linalg uses" if name.startswith("lapack_") else "XLA's own"
         source = re.search(r'"([^"]+)":(\d+)', str(op.location))
         place = f" at {source[1]}:{source[2]}" if source else ""
-        raise Error(f"it calls {name}{place}, which is {reason}, and IREE cannot run it; write that step in plain JAX ops")
+        raise Error(
+            f"it calls {name}{place}, which is {reason}, and IREE cannot run it; write that step in plain JAX ops"
+        )
     for old, new in zip(op.results, results, strict=True):
         old.replace_all_uses_with(new)
     op.erase()

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jaxlib
 import numpy as np
+from jaxlib.version import __version__ as version
 
 from .._native import Error
 
 SUPPORTED = "0.10."
 
-if not jaxlib.__version__.startswith(SUPPORTED):
-    raise Error(f"jaxlib {jaxlib.__version__} is not supported; pip install 'jax=={SUPPORTED}*'")
+if not version.startswith(SUPPORTED):
+    raise Error(f"jaxlib {version} is not supported; pip install 'jax=={SUPPORTED}*'")
 
 from jax._src.interpreters import mlir  # noqa: E402
-from jax._src.lib import _jax, xla_client  # noqa: E402
+from jaxlib import _jax, xla_client  # noqa: E402
 from jaxlib.mlir import ir, passmanager  # noqa: E402
 from jaxlib.mlir.dialects import sdy  # noqa: E402
 
@@ -72,7 +72,9 @@ def tiling(sharding: Any, dimensions: int, ranks: int) -> tuple[list[int], list[
     sharding = xla_client.HloSharding.v3_to_v2_sharding(sharding)
     if sharding.is_replicated() or ranks == 1:
         return [1] * dimensions, [0] * ranks
-    if not sharding.is_tiled() or any(kind != xla_client.OpSharding.Type.REPLICATED for kind in sharding.subgroup_types()):
+    if not sharding.is_tiled() or any(
+        kind != xla_client.OpSharding.Type.REPLICATED for kind in sharding.subgroup_types()
+    ):
         return None
     tiles = list(sharding.tile_assignment_dimensions())[:dimensions]
     places = np.argsort(sharding.tile_assignment_devices())
@@ -101,7 +103,7 @@ def partition(
     build.allow_spmd_sharding_propagation_to_parameters = list(open_arguments) or [False]
     build.allow_spmd_sharding_propagation_to_output = list(open_results) or [False]
     # A client of our own, so that the user's device count does not matter and does not change.
-    client = xla_client.make_cpu_client(num_devices=ranks)
+    client: Any = xla_client.make_cpu_client(num_devices=ranks)
     with tempfile.TemporaryDirectory() as folder:
         debug = build.debug_options
         debug.xla_dump_to, debug.xla_dump_hlo_as_proto, debug.xla_dump_hlo_pass_re = folder, True, _LAST_PASSES

@@ -52,7 +52,7 @@ def import_exported(exported: jax.export.Exported, reflection: Mapping[str, str]
         _restore_unused_arguments(_entry(module), exported)
         module = _to_per_rank(module)
         if reflection:
-            entries = {key: ir.StringAttr.get(value) for key, value in reflection.items()}
+            entries: dict[str, Any] = {key: ir.StringAttr.get(value) for key, value in reflection.items()}
             module.operation.attributes["iree.reflection"] = ir.DictAttr.get(entries)
         return _print(module)
 
@@ -97,7 +97,9 @@ def _restore_unused_arguments(function: Any, exported: jax.export.Exported) -> N
         block.erase_argument(0)
     signature = ir.FunctionType.get([argument.type for argument in block.arguments], _signature(function).results)
     function.attributes["function_type"] = ir.TypeAttr.get(signature)
-    ports = [attributes[kept[index]] if index in kept else ir.DictAttr.get({}) for index in range(len(exported.in_avals))]
+    ports = [
+        attributes[kept[index]] if index in kept else ir.DictAttr.get({}) for index in range(len(exported.in_avals))
+    ]
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(ports)
 
 
@@ -106,7 +108,8 @@ def _to_per_rank(module: Any) -> Any:
     if FORMAT_ATTRIBUTE in attributes:
         return module
     replicas, partitions = (
-        int(attributes[name].value) if name in attributes else None for name in ("mhlo.num_replicas", "mhlo.num_partitions")
+        int(attributes[name].value) if name in attributes else None
+        for name in ("mhlo.num_replicas", "mhlo.num_partitions")
     )
     global_types = None
     if _is_partitioned(module):
@@ -115,13 +118,19 @@ def _to_per_rank(module: Any) -> Any:
         global_types = [*_signature(function).inputs, *_signature(function).results]
         replicas, partitions = replicas or 1, partitions or _devices_named(module) or 1
         uses_shardy = any(op.name.startswith("sdy.") or "xla.sdy." in _call_target(op) for op in walk(module.operation))
-        is_open = [[not any(key in port for key in _PORT_SHARDINGS) for port in ports] for ports in _port_attributes(function)]
+        is_open = [
+            [not any(key in port for key in _PORT_SHARDINGS) for port in ports] for ports in _port_attributes(function)
+        ]
         module = _jaxlib.partition(module, (replicas, partitions), uses_shardy, *is_open)
 
     shardings = _shardings(module, replicas, partitions)
     clean(module)
     _record(module, shardings, global_types)
-    for name, count in (("mhlo.num_replicas", replicas), ("mhlo.num_partitions", partitions), (FORMAT_ATTRIBUTE, FORMAT_VERSION)):
+    for name, count in (
+        ("mhlo.num_replicas", replicas),
+        ("mhlo.num_partitions", partitions),
+        (FORMAT_ATTRIBUTE, FORMAT_VERSION),
+    ):
         if count:
             module.operation.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), count)
     return module
@@ -157,8 +166,15 @@ def _xla_shardings(module: Any) -> tuple[list[Any], list[Any]]:
 
 def _devices_named(module: Any) -> int | None:
     """The partition count of a module that does not state it."""
-    texts = [port["mhlo.sharding"].value for ports in _port_attributes(_entry(module)) for port in ports if "mhlo.sharding" in port]
-    shardings = [it for text in texts for it in _jaxlib.parse_shardings(text)] + [it for side in _xla_shardings(module) for it in side]
+    texts = [
+        port["mhlo.sharding"].value
+        for ports in _port_attributes(_entry(module))
+        for port in ports
+        if "mhlo.sharding" in port
+    ]
+    shardings = [it for text in texts for it in _jaxlib.parse_shardings(text)] + [
+        it for side in _xla_shardings(module) for it in side
+    ]
     counts = [_jaxlib.device_count(sharding) for sharding in shardings]
     meshes = [_jaxlib.mesh_of(op)[0] for op in walk(module.operation) if op.name == "sdy.mesh"]
     most = max([*counts, *(math.prod(size for _, size in axes) for axes in meshes), 1])
@@ -187,7 +203,9 @@ def _shardings(module: Any, replicas: int | None, partitions: int | None) -> lis
     attributes = module.operation.attributes
     if ranks == replicas and "sym_name" in attributes and attributes["sym_name"].value.startswith("pmap_"):
         # Later versions of the old pmap keep the mapped axis in each shard, with length 1.
-        is_shared = ["mhlo.is_same_data_across_replicas" in port for ports in _port_attributes(function) for port in ports]
+        is_shared = [
+            "mhlo.is_same_data_across_replicas" in port for ports in _port_attributes(function) for port in ports
+        ]
         stacked = not all(shared or port.shape[:1] == [1] for shared, port in zip(is_shared, types, strict=True))
         return [
             tiled(([1] * port.rank, [0] * ranks))
@@ -207,7 +225,10 @@ def _record(module: Any, shardings: list[Sharding], global_types: list[Any] | No
     function = _entry(module)
     inputs, results = _signature(function).inputs, _signature(function).results
     for sharding, shard, whole in zip(shardings, [*inputs, *results], global_types or [], strict=False):
-        if sharding and [length * tiles for length, tiles in zip(shard.shape, sharding["tiles"], strict=True)] != whole.shape:
+        if (
+            sharding
+            and [length * tiles for length, tiles in zip(shard.shape, sharding["tiles"], strict=True)] != whole.shape
+        ):
             raise Error(f"its {whole} does not divide evenly into {sharding['tiles']} shards; pad it")
     ports = [ir.DictAttr.get({SHARDING_ATTRIBUTE: ir.StringAttr.get(json.dumps(it))} if it else {}) for it in shardings]
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(ports[: len(inputs)])

@@ -101,7 +101,10 @@ struct Arrays<'a> {
 /// `AVERAGES` is a constant because the mere chance of a division keeps a block out of registers.
 impl Arrays<'_> {
     #[inline(always)]
-    unsafe fn fold<T: Element, const N: usize, const AVERAGES: bool>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+    unsafe fn fold<T: Element, const N: usize, const AVERAGES: bool>(
+        &self,
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
+    ) {
         // SAFETY: as for `fold_raw`.
         unsafe {
             let done = self.fold_blocks::<T, N, AVERAGES>(0, combine);
@@ -112,7 +115,11 @@ impl Arrays<'_> {
 
     /// Folds whole blocks of `N` from `offset` on, in registers, and returns where it stopped.
     #[inline(always)]
-    unsafe fn fold_blocks<T: Element, const N: usize, const AVERAGES: bool>(&self, mut offset: usize, combine: impl Fn(T::Wide, T::Wide) -> T::Wide) -> usize {
+    unsafe fn fold_blocks<T: Element, const N: usize, const AVERAGES: bool>(
+        &self,
+        mut offset: usize,
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
+    ) -> usize {
         while offset + size_of::<[T; N]>() <= self.bytes {
             // SAFETY: the block lies within every array.
             unsafe {

@@ -14,7 +14,8 @@ pub use pool::{Block, Pool};
 pub(crate) use segment::Segment;
 
 use crate::{
-    Operation, Pattern, Result, backend::Backend, call::Call, group::Group, operation::slice_of, reduce::fold_raw, stores::Stores,
+    Operation, Pattern, Result, backend::Backend, call::Call, group::Group, operation::slice_of, reduce::fold_raw,
+    stores::Stores,
 };
 use mailbox::INLINE_BYTES;
 use round::{Round, Seat};
@@ -84,8 +85,8 @@ impl SharedMemory {
         round.wait()?;
         let buffers_of = |member| {
             // SAFETY: the peer made the same call, so it posted offsets too.
-            let offsets =
-                if member == me { ours } else { unsafe { round.payload(member).cast::<Offsets>().read_unaligned() } };
+            let posted = || unsafe { round.payload(member).cast::<Offsets>().read_unaligned() };
+            let offsets = if member == me { ours } else { posted() };
             offsets.map(|offset| segment.at(offset))
         };
         match operation.pattern.reducer().filter(|_| shares_the_fold) {

@@ -21,7 +21,8 @@ impl Stores {
     /// As for `ptr::copy_nonoverlapping`. [`Self::finish`] must come before `target` is used again.
     #[inline(always)]
     pub unsafe fn copy(self, source: *const u8, target: *mut u8, bytes: usize) {
-        let is_streaming = cfg!(target_arch = "x86_64") && self == Self::Streaming && target.addr().is_multiple_of(LINE_BYTES);
+        let is_streaming =
+            cfg!(target_arch = "x86_64") && self == Self::Streaming && target.addr().is_multiple_of(LINE_BYTES);
         let streamed = if is_streaming { bytes - bytes % LINE_BYTES } else { 0 };
         // SAFETY: guaranteed by the caller; the target was checked to be aligned.
         unsafe {

@@ -98,12 +98,11 @@ impl Bridge {
             count: program.count as u64,
         };
         let new: Vec<RawProgram> = self.programs[known..].iter().map(raw).collect();
-        // SAFETY: the device is open, and the list is copied.
         if new.is_empty() {
-            Ok(())
-        } else {
-            checked(unsafe { (self.api.compile)(self.device, new.as_ptr(), new.len()) })
+            return Ok(());
         }
+        // SAFETY: the device is open, and the list is copied.
+        checked(unsafe { (self.api.compile)(self.device, new.as_ptr(), new.len()) })
     }
 
     /// Runs `program`, compiling it first if it is new, with a buffer of each kind per local replica.

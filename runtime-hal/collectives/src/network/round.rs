@@ -163,10 +163,10 @@ impl Awaited for Flight<'_> {
                 )?;
                 match envelope[HEADER_BYTES..].get(..arrival.bytes.len()) {
                     Some(inline) => arrival.bytes.copy_from_slice(inline),
-                    // SAFETY: as in `launch`.
                     None => {
-                        arrival.request =
-                            unsafe { self.transport.receive(arrival.process, arrival.tag + 1, arrival.bytes)? }
+                        let Arrival { process, tag, .. } = *arrival;
+                        // SAFETY: as in `launch`.
+                        arrival.request = unsafe { self.transport.receive(process, tag + 1, arrival.bytes)? };
                     }
                 }
             }

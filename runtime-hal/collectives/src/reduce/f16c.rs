@@ -24,7 +24,8 @@ impl Element for F16c {
         let mut wide = [0.0; N];
         for eighth in 0..N / 8 {
             // SAFETY: the type is used only where the CPU has the instruction.
-            wide.as_chunks_mut::<8>().0[eighth] = cast(unsafe { _mm256_cvtph_ps(cast(block.as_chunks::<8>().0[eighth])) });
+            wide.as_chunks_mut::<8>().0[eighth] =
+                cast(unsafe { _mm256_cvtph_ps(cast(block.as_chunks::<8>().0[eighth])) });
         }
         for index in N - N % 8..N {
             wide[index] = block[index].0.to_f32();

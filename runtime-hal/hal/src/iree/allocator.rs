@@ -44,7 +44,7 @@ unsafe extern "C" fn allocate_buffer(
 ) -> iree_status_t {
     // SAFETY: the vtable contract.
     guarded(|| unsafe {
-        let block = (*allocator.cast::<Allocator>()).pool.allocate(size as usize)?;
+        let block = (*allocator.cast::<Allocator>()).pool.allocate(size)?;
         *out = buffer::wrap(block, (*parameters).usage)?.into_raw();
         Ok(())
     })

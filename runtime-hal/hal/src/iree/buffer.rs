@@ -24,8 +24,7 @@ pub fn wrap(block: Block, usage: iree_hal_buffer_usage_t) -> Result<Handle<iree_
     }
     let placement =
         iree_hal_buffer_placement_t { device: std::ptr::null_mut(), queue_affinity: u64::MAX, flags: 0, reserved: 0 };
-    let (data, size) =
-        (iree_byte_span_t { data: block.start(), data_length: block.len() }, block.len() as iree_device_size_t);
+    let (data, size) = (iree_byte_span_t { data: block.start(), data_length: block.len() }, block.len());
     let callback =
         iree_hal_buffer_release_callback_t { fn_: Some(release), user_data: Box::into_raw(Box::new(block)).cast() };
     let access = iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_ALL as iree_hal_memory_access_t;
@@ -50,7 +49,7 @@ pub unsafe fn contents<'a>(buffer: *mut iree_hal_buffer_t, length: usize) -> Res
     // SAFETY: mapping checks the range. A CPU buffer's bytes stay where they are once it is unmapped.
     unsafe {
         let mut mapping: iree_hal_buffer_mapping_t = mem::zeroed();
-        check(iree_hal_buffer_map_range(buffer, mode, access, 0, length as iree_device_size_t, &mut mapping))?;
+        check(iree_hal_buffer_map_range(buffer, mode, access, 0, length, &mut mapping))?;
         let bytes = slice_of(mapping.contents.data, length);
         check(iree_hal_buffer_unmap_range(&mut mapping))?;
         Ok(bytes)
@@ -68,7 +67,6 @@ impl BufferView {
     /// The element type is left opaque, which IREE accepts for any: the caller has checked it.
     pub fn new(block: Block, element_bytes: usize, shape: &[usize]) -> Result<Self> {
         let (buffer, opaque) = (wrap(block, 0)?, 8 * element_bytes as u32);
-        let shape: Vec<_> = shape.iter().map(|length| *length as iree_hal_dim_t).collect();
         let dense = iree_hal_encoding_types_t_IREE_HAL_ENCODING_TYPE_DENSE_ROW_MAJOR;
         // SAFETY: the view copies the shape and retains the buffer.
         let view = unsafe {
@@ -81,9 +79,8 @@ impl BufferView {
 
     pub(super) fn of(view: Handle<iree_hal_buffer_view_t>) -> Result<Self> {
         // SAFETY: the view keeps its buffer alive, and programs do not write to what they were given or have returned.
-        let bytes = unsafe {
-            contents(iree_hal_buffer_view_buffer(view.raw()), iree_hal_buffer_view_byte_length(view.raw()) as usize)?
-        };
+        let bytes =
+            unsafe { contents(iree_hal_buffer_view_buffer(view.raw()), iree_hal_buffer_view_byte_length(view.raw()))? };
         Ok(Self { view, bytes })
     }
 
@@ -100,6 +97,6 @@ impl BufferView {
         let shape = unsafe {
             slice_of(iree_hal_buffer_view_shape_dims(self.raw()), iree_hal_buffer_view_shape_rank(self.raw()))
         };
-        shape.iter().map(|length| *length as usize).collect()
+        shape.to_vec()
     }
 }

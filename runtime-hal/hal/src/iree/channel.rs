@@ -61,7 +61,7 @@ unsafe extern "C" fn query_rank_and_count(channel: *const iree_hal_channel_t, ra
 }
 
 /// `packed` is an `iree_hal_collective_op_t`.
-pub fn decode(packed: u32, parameter: u32, count: u64) -> Result<Operation> {
+pub fn decode(packed: u32, parameter: u32, count: usize) -> Result<Operation> {
     let [kind, reducer, scalar, _] = packed.to_le_bytes();
     let peer = |field: u32| usize::try_from(field as i16).ok();
     let pattern = match Kind::from_code(kind) {
@@ -69,7 +69,7 @@ pub fn decode(packed: u32, parameter: u32, count: u64) -> Result<Operation> {
         kind => kind.and_then(|kind| Pattern::of(kind, Reducer::from_code(reducer), parameter as usize)),
     };
     match pattern.zip(Scalar::from_code(scalar)) {
-        Some((pattern, scalar)) => Ok(Operation { pattern, scalar, count: count as usize }),
+        Some((pattern, scalar)) => Ok(Operation { pattern, scalar, count }),
         None => Err(Error::Module(format!(
             "the module has an unknown collective: kind {kind}, reduction {reducer}, element type {scalar}"
         ))),

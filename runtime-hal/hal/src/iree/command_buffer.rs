@@ -137,7 +137,7 @@ impl Collective {
             return Err(Error::Module("the module has a collective on a buffer of unstated length".into()));
         }
         // IREE checks each reference against its buffer, and the channel the operation against these.
-        let lengths = references.map(|reference| reference.length as usize);
+        let lengths = references.map(|reference| reference.length);
         let bindings: Vec<_> = references.into_iter().filter(|reference| reference.length > 0).collect();
         let retain = |reference: &iree_hal_buffer_ref_t| {
             // SAFETY: guaranteed by the caller. Retaining and releasing null does nothing.
@@ -188,7 +188,7 @@ unsafe extern "C" fn collective(
     // SAFETY: the vtable contract. Every channel on this device is ours.
     guarded(|| unsafe {
         let this = &mut *this.cast::<CommandBuffer>();
-        let operation = channel::decode(operation.packed, parameter, count as u64)?;
+        let operation = channel::decode(operation.packed, parameter, count)?;
         let collective = Collective::new(channel::unwrap(channel).clone(), operation, [send, recv])?;
         this.has_collectives = true;
         match &mut this.delayed {

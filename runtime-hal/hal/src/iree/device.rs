@@ -157,7 +157,7 @@ unsafe extern "C" fn queue_alloca(
     // SAFETY: the vtable contract.
     guarded(|| unsafe {
         check(iree_hal_semaphore_list_wait(waits, FOREVER, 0))?;
-        let buffer = buffer::wrap((*this.cast::<Device>()).world.pool().allocate(size as usize)?, parameters.usage)?;
+        let buffer = buffer::wrap((*this.cast::<Device>()).world.pool().allocate(size)?, parameters.usage)?;
         check(iree_hal_semaphore_list_signal(signals, ptr::null()))?;
         *out = buffer.into_raw();
         Ok(())
