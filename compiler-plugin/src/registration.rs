@@ -21,7 +21,7 @@ use std::{
 };
 
 /// Each supported release, with the hash of its plugin headers.
-const RELEASES: &[(&str, u64)] = &[("3.14.0", 0x7d74_1bbc_ef44_3127), ("3.13.0", 0x2749_3ee2_eddc_0611)];
+const RELEASES: &[(&str, u64)] = &[("3.14.0", 0x7d74_1bbc_ef44_3127)];
 const PLUGIN_ID: &CStr = c"collectives";
 
 const REVISION_SYMBOL: &str = "_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev";

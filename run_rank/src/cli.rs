@@ -30,6 +30,9 @@ pub struct Options {
     /// local-sync or local-task [default: local-task if each rank has several cores]
     #[arg(long)]
     pub driver: Option<Driver>,
+    /// Each rank's worker threads on local-task [default: one for each of its cores]
+    #[arg(long, value_name = "N")]
+    pub workers: Option<NonZeroUsize>,
     /// auto, shm, mpi or gcl; auto is shared memory within a host and MPI between hosts
     #[arg(long, default_value_t)]
     pub backend: BackendChoice,

@@ -39,7 +39,11 @@ pub fn run(job: &Job, options: &Options) -> Result<()> {
     let function = choose_function(&module, options)?;
     check_carries(options, function)?;
     let ranks = rank_count(job, options, &module)?;
-    let mut session = Session::new(job, &module, SessionOptions::default().ranks(ranks).driver(options.driver))?;
+    let mut session = Session::new(
+        job,
+        &module,
+        SessionOptions::default().ranks(ranks).driver(options.driver).workers(options.workers),
+    )?;
 
     let (site, local_ranks) = (Site::new(job, session.ranks())?, session.local_ranks().collect::<Vec<_>>());
     check_outputs_differ(options, session.ranks())?;

@@ -74,7 +74,7 @@ fn sixteen_ranks_get_their_strided_groups_sums() {
 
     // A stock module splits its channel on every call.
     sandbox.compile_stock(&strided_program(), "");
-    sandbox.run_shards(2, "--steps 3 --driver local-task").assert_success();
+    sandbox.run_shards(2, "--steps 3 --workers 2").assert_success();
     sandbox.assert_shards(16, |rank| sum_over((rank % 4..16).step_by(4)));
 }
 

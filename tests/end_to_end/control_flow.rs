@@ -9,7 +9,7 @@ fn at_every_level(ranks: usize, program: &str, results: impl Fn(usize) -> Vec<Ar
     for level in 0..4 {
         sandbox.try_compile(program, &format!("--iree-opt-level=O{level}")).assert_success();
         for driver in ["local-sync", "local-task"] {
-            sandbox.run_shards(0, &format!("--driver {driver}")).assert_success();
+            sandbox.run_shards(0, &format!("--driver {driver} --workers 3")).assert_success();
             sandbox.assert_shards(ranks, &results);
         }
     }

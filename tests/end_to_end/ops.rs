@@ -14,7 +14,7 @@ fn transfer(pairs: &[Vec<usize>], handle: usize) -> String {
 }
 
 fn on_both_backends(sandbox: &Sandbox, ranks: usize, results: impl Fn(usize) -> Vec<Array>) {
-    for flags in ["--backend shm --driver local-task", "--backend mpi --driver local-sync"] {
+    for flags in ["--backend shm --driver local-task --workers 3", "--backend mpi --driver local-sync"] {
         sandbox.run_shards(0, flags).assert_success();
         sandbox.assert_shards(ranks, &results);
     }
@@ -82,6 +82,28 @@ fn large_rings_that_send_first_and_receive_in_another_order_do_not_deadlock() {
     });
     sandbox.save_shards(3, |rank| vec![of(rank)]);
     on_both_backends(&sandbox, 3, |rank| vec![of(rank + 2), of(rank + 1)]);
+}
+
+/// Too large to be combined, and alike, so that no fingerprint could tell if two changed places.
+#[test]
+fn independent_collectives_do_not_swap_data_among_workers() {
+    const TENSOR: &str = "tensor<5000xf32>";
+    let ops: String = (0..8)
+        .map(|index| format!("%y{index} = {}\n", all_reduce(&format!("%arg{index}"), TENSOR, &everyone(2))))
+        .collect();
+    let program = module(
+        2,
+        &[TENSOR; 8],
+        &[TENSOR; 8],
+        &format!("{ops}return %y0, %y1, %y2, %y3, %y4, %y5, %y6, %y7 : {}", [TENSOR; 8].join(", ")),
+    );
+    let sandbox = prepared(0, &program.replace("stablehlo.add", "stablehlo.maximum"));
+    let tensors = |rank| (0..8).map(|index| Array::f32(&[5000], |_| 10 * index + rank)).collect();
+    sandbox.save_shards(2, tensors);
+    // A maximum never forgets, so one swap in any step shows at the end.
+    let carries: String = (0..8).map(|index| format!(" --carry {index}:{index}")).collect();
+    sandbox.run_shards(0, &format!("--workers 4 --steps 500{carries}")).assert_success();
+    sandbox.assert_shards(2, |_| tensors(1));
 }
 
 #[test]

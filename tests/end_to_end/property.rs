@@ -21,6 +21,12 @@ fn random_collectives_match_the_reference() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
+/// A rank left out of a reduce with a custom region, and a group of one whose fold takes no step.
+#[test]
+fn seeds_that_once_failed() {
+    [46, 128].into_iter().for_each(check_module);
+}
+
 fn check_module(seed: usize) {
     let (mut random, ranks) = (StdRng::seed_from_u64(seed as u64), RANK_COUNTS[seed % RANK_COUNTS.len()]);
     let grid = draw_grid(&mut random, ranks);
@@ -46,13 +52,17 @@ fn check_module(seed: usize) {
     sandbox.save_shards(ranks, |rank| draws.iter().map(|draw| draw.operand(rank)).collect());
     let drivers = if seed.is_multiple_of(2) { ["local-sync", "local-task"] } else { ["local-task", "local-sync"] };
     for (processes, backend, driver) in [(0, "shm", drivers[0]), (ranks, "mpi", drivers[1])] {
-        let outcome = sandbox.run_shards(processes, &format!("--backend={backend} --driver={driver}"));
+        let outcome = sandbox.run_shards(processes, &format!("--backend={backend} --driver={driver} --workers 3"));
         assert!(outcome.status.success(), "seed {seed}, {backend}, {driver}: {}\n{program}", outcome.stderr);
         for rank in 0..ranks {
             let found = sandbox.load(&format!("out{rank}.npy"));
             assert_eq!(found.len(), draws.len());
             for ((draw, op), found) in draws.iter().zip(&ops).zip(found) {
-                assert_eq!(found, draw.result(rank), "seed {seed}, {flags}, {backend}, {driver}, rank {rank}: {op}");
+                assert_eq!(
+                    found,
+                    draw.result(rank),
+                    "seed {seed}, {flags}, {backend}, {driver}, rank {rank}: {op}\n{program}"
+                );
             }
         }
     }

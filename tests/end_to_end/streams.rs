@@ -13,7 +13,7 @@ fn each_stream_has_its_own_cursor() {
     let sum = |offset: usize| a(offset) + b(offset / 8 * 16 + offset % 8) + b(offset / 8 * 16 + 8 + offset % 8);
     for (level, processes, driver) in [(0, 0, "local-sync"), (2, 2, "local-task"), (3, 0, "local-task")] {
         sandbox.try_compile(&example("device_loop"), &format!("--iree-opt-level=O{level}")).assert_success();
-        sandbox.run_rank(processes, &format!("--ranks 2 --driver {driver} {FILES}")).assert_success();
+        sandbox.run_rank(processes, &format!("--ranks 2 --driver {driver} --workers 2 {FILES}")).assert_success();
         assert_eq!(sandbox.load("sums.npy"), [Array::f32(&[10, 2, 4], sum)]);
     }
 }

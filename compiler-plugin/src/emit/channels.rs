@@ -46,7 +46,8 @@ impl Channels {
     }
 
     pub fn group_size<'c>(&mut self, builder: Builder<'c>, grouping: usize) -> Size<'c> {
-        match self.groupings[grouping].group_size(self.grid) {
+        // A rank that is left out has a group of another size.
+        match self.groupings[grouping].group_size(self.grid).filter(|_| self.groupings[grouping].covers(self.grid)) {
             Some(size) => Size::Static(size),
             None => Size::Dynamic(self.load(builder, format!("size{grouping}"), "index")),
         }

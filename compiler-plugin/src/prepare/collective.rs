@@ -20,7 +20,7 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
         return Err(op.error("needs one result, and with has_dynamic_root one root, for each operand"));
     }
     let group_size = communication.grouping.group_size(manifest.grid);
-    let is_identity = group_size == Some(1) && communication.grouping.covers(manifest.grid);
+    let everyones_size = group_size.filter(|_| communication.grouping.covers(manifest.grid));
 
     let mut replacements = Vec::new();
     for (index, (operand, result)) in operands.into_iter().zip(results).enumerate() {
@@ -29,7 +29,7 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
         check_shapes(communication, &exchange, group_size, &Shaped::of(operand), &result_type)?;
         let promoted = elements::convert(builder, operand, result_type.element);
         manifest.keeps_subnormals |= promoted != operand && !result_type.is_integer();
-        if is_identity {
+        if everyones_size == Some(1) {
             replacements.push(builder.cast(promoted, result.r#type()));
             continue;
         }
@@ -43,15 +43,12 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
                 return Err(op.error("does not support this element type; use stablehlo.all_reduce"));
             }
             manifest.keeps_subnormals |= !result_type.is_integer();
-            let stacked = stack_parts(builder, &exchange, group_size, promoted, &result_type);
+            let stacked = stack_parts(builder, &exchange, everyones_size, promoted, &result_type);
             let mut folded = fold::fold_leading_axis(builder, op, stacked);
             if let Some(root) = root {
                 let is_root = Placeholder::IsRoot { grouping: exchange.grouping };
-                folded = fold::zeros_unless(
-                    builder,
-                    is_root.insert(builder, &[root], &[builder.parse_type("i1")]).result(0),
-                    folded,
-                );
+                let is_root = is_root.insert(builder, &[root], &[builder.parse_type("i1")]).result(0);
+                folded = fold::choose(builder, is_root, folded, None);
             }
             folded
         } else {

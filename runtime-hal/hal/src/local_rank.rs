@@ -1,6 +1,6 @@
 //! One rank of a session, as the code that runs on its thread sees it.
 
-use crate::{Driver, Error, Function, Module, Profile, Rank, Result, Tensor, TensorMut, iree::Context};
+use crate::{Driver, Error, Function, Module, Profile, Rank, Result, SessionOptions, Tensor, TensorMut, iree::Context};
 use collectives::{Channel, Operation, Pattern, Scalar};
 use manifest::ElementType;
 
@@ -32,11 +32,12 @@ pub struct LocalRank {
 }
 
 impl LocalRank {
-    pub(crate) fn new(module: Module, driver: Option<Driver>, world: Channel) -> Result<Self> {
+    pub(crate) fn new(module: Module, options: SessionOptions, world: Channel) -> Result<Self> {
+        let workers = options.workers.map_or(world.cores(), usize::from);
         // Handing work to one worker only adds latency.
-        let driver = driver.unwrap_or(if world.cores() > 1 { Driver::LocalTask } else { Driver::LocalSync });
-        let context =
-            Context::new(module.program(), module.manifest(), driver, &world).map_err(|error| module.explain(error))?;
+        let driver = options.driver.unwrap_or(if workers > 1 { Driver::LocalTask } else { Driver::LocalSync });
+        let context = Context::new(module.program(), module.manifest(), driver, workers, &world)
+            .map_err(|error| module.explain(error))?;
         world.finish_invocation();
         Ok(Self { context, module, world })
     }

@@ -6,6 +6,7 @@ use manifest::ElementType;
 use std::{
     fmt::{self, Display},
     marker::PhantomData,
+    num::NonZeroUsize,
     panic::{AssertUnwindSafe, catch_unwind},
     str::FromStr,
     sync::{Arc, mpsc},
@@ -57,8 +58,10 @@ pub struct SessionOptions {
     /// By default, the module's rank count. If that is open: one rank for each process under a
     /// launcher, and otherwise the fewest that the module allows.
     pub ranks: Option<usize>,
-    /// By default, `local-task` if each rank has more than one core.
+    /// By default, `local-task` if each rank has more than one worker.
     pub driver: Option<Driver>,
+    /// Each rank's worker threads on `local-task`. By default, one for each of its cores.
+    pub workers: Option<NonZeroUsize>,
 }
 
 impl SessionOptions {
@@ -70,8 +73,12 @@ impl SessionOptions {
         Self { driver, ..self }
     }
 
+    pub fn workers(self, workers: Option<NonZeroUsize>) -> Self {
+        Self { workers, ..self }
+    }
+
     /// The rank count that a session with these options has, if the module allows it.
-    pub fn rank_count(&self, job: &Job, module: &Module) -> Result<usize> {
+    fn rank_count(&self, job: &Job, module: &Module) -> Result<usize> {
         let (grid, processes) = (module.grid(), job.processes());
         let ranks =
             self.ranks.or(module.ranks()).unwrap_or(if processes > 1 { processes } else { grid.fewest_ranks() });
@@ -128,7 +135,7 @@ impl Session {
         for world in job.connect(ranks, module.manifest())? {
             let ((tasks, inbox), module, channel) = (mpsc::channel::<Task>(), module.clone(), world.clone());
             let serve = move || {
-                let start = || LocalRank::new(module, options.driver, channel.clone());
+                let start = || LocalRank::new(module, options, channel.clone());
                 if let Some(mut rank) = or_fail(channel.job(), channel.rank(), start) {
                     inbox.into_iter().for_each(|task| task(&mut rank));
                 }

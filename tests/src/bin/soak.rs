@@ -21,7 +21,9 @@ struct Options {
 }
 
 const GROUPINGS: usize = 6;
-/// Memory may grow this much after the first fifth of the run, in which the pools reach their size.
+const KINDS: u32 = 7;
+const LARGEST_BITS: u32 = 15;
+/// Memory may grow this much after the first fifth of the run, in which MPI fills its free lists.
 const GROWTH_ALLOWED: f64 = 1.1;
 
 fn main() {
@@ -66,13 +68,15 @@ fn soak(world: &Channel, collectives: u32) -> Result<()> {
         let key = members.iter().position(|member| *member == rank).unwrap();
         channels.push((world.split(Some(members[0] as i32), key as i32)?, members));
     }
+    // The largest of each kind come first, so that any later growth is a leak and not a new peak.
+    (0..KINDS).try_for_each(|kind| check(world, &channels[0].1, 0, 1 << LARGEST_BITS, kind, 0))?;
     let mut early_kib = 0.0;
     for number in 0..collectives {
         let (channel, members) = &channels[shared.random_range(0..GROUPINGS)];
         // Mostly small, which is where ranks race, and now and then past the largest inline message.
-        let bits = if shared.random_ratio(1, 200) { 15 } else { shared.random_range(0..10) };
+        let bits = if shared.random_ratio(1, 200) { LARGEST_BITS } else { shared.random_range(0..10) };
         let (part, kind, peer) =
-            (shared.random_range(0..=1usize << bits), shared.random_range(0..7), shared.random_range(0..1000));
+            (shared.random_range(0..=1usize << bits), shared.random_range(0..KINDS), shared.random_range(0..1000));
         match own.random_range(0..4000) {
             0 => thread::sleep(Duration::from_micros(own.random_range(0..3000))),
             1..400 => thread::yield_now(),

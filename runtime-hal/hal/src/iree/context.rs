@@ -26,9 +26,15 @@ pub struct Context {
 
 impl Context {
     /// Runs the program's initializers, which may split channels with the other ranks.
-    pub fn new(program: &Program, manifest: Option<&Manifest>, driver: Driver, world: &Channel) -> Result<Self> {
+    pub fn new(
+        program: &Program,
+        manifest: Option<&Manifest>,
+        driver: Driver,
+        workers: usize,
+        world: &Channel,
+    ) -> Result<Self> {
         let (device, order) =
-            device::create(driver, world.clone(), manifest.is_some_and(|manifest| manifest.keeps_subnormals))?;
+            device::create(driver, workers, world.clone(), manifest.is_some_and(|manifest| manifest.keeps_subnormals))?;
         let endpoints = Endpoints::new(world.pool().clone(), manifest.map_or(&[], |manifest| &manifest.streams));
         let (instance, synchronous) = (instance()?, iree_hal_module_flag_bits_t_IREE_HAL_MODULE_FLAG_SYNCHRONOUS);
         let tracking =

@@ -73,11 +73,12 @@ static VTABLE: iree_hal_device_vtable_t = wrapping_vtable!(iree_hal_device_vtabl
 
 pub fn create(
     driver: Driver,
+    workers: usize,
     world: Channel,
     keeps_subnormals: bool,
 ) -> Result<(Handle<iree_hal_device_t>, Arc<Order>)> {
     let proactors = cpu_device::proactors()?;
-    let inner = cpu_device::create(driver, world.cores(), &allocator::create(world.pool().clone())?, &proactors)?;
+    let inner = cpu_device::create(driver, workers, &allocator::create(world.pool().clone())?, &proactors)?;
     // SAFETY: the device is live.
     let create_semaphore =
         || unsafe { Handle::create(|out| iree_hal_semaphore_create(inner.raw(), u64::MAX, 0, 0, out)) };
