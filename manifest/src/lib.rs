@@ -146,7 +146,7 @@ mod tests {
                         "operand":"tensor<4xf32>","location":"a.mlir:2:3"}],
         "streams":[{"name":"infeed","direction":"in","tensor":"tensor<2xui8>"}],
         "shardings":{"main":{"arguments":[{"tiles":[2],"tile_of_rank":[1,0],"stacked":false}],"results":[null]}},
-        "keeps_subnormals":false}"#;
+        "keeps_subnormals":false,"cpu_features":["avx2"]}"#;
 
     #[test]
     fn version_1_decodes_and_round_trips() {
