@@ -47,7 +47,8 @@ impl<'c> Primitive<'_, 'c> {
     }
 
     fn as_flow(&self, builder: Builder<'c>, channels: &mut Channels) -> Value<'c> {
-        let target = SizedTensor::empty(builder, self.source.element(), &[self.count]).value;
+        // IREE would make a `tensor.empty` one constant, and copy that before every collective.
+        let target = builder.op("flow.tensor.alloca", &[]).value(tensor_type(self.source.element(), &[self.count]));
         let mut operands = vec![target, self.source.value, channels.flow_channel(builder, self.exchange.grouping)];
         operands.extend(self.exchange.route.iter().flat_map(|route| channels.peers(builder, route)));
         let mut op = (builder.op(&format!("flow.collective.{}", self.exchange.kind), &operands))
