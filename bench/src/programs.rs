@@ -3,7 +3,7 @@
 use crate::{
     measure::Case,
     report::size_name,
-    trials::{Entrant, ROUNDS, Setting, median},
+    trials::{Entrant, ROUNDS, Setting, fastest},
 };
 use anyhow::{Context, Result, ensure};
 use collectives::Scalar;
@@ -16,8 +16,6 @@ use manifest::Kind;
 use std::{collections::HashMap, fs, net::TcpListener, process::Command};
 
 const PROGRAMS: [&str; 3] = ["latency_loop", "gradient_sync", "decode_step"];
-/// JAX takes longer to start than a collective's trial.
-const PROGRAM_ROUNDS: usize = 3;
 
 fn median_in(stdout: &str) -> Result<f64> {
     Ok(stdout.split("median_us=").nth(1).and_then(|rest| rest.split(' ').next()).context("no median")?.parse()?)
@@ -44,7 +42,7 @@ pub fn one_op_calls(setting: &Setting) -> Result<()> {
             );
         }
         sandbox.assert_shards(2, |_| vec![Array::f32(&[count], |offset| offset % 1000 * 2 + 1)]);
-        let (ours, theirs) = (median(ours), median(theirs));
+        let (ours, theirs) = (fastest(ours), fastest(theirs));
         println!("{:>8} {ours:>12.2} {theirs:>12.2} {:>9.2}", size_name(bytes), theirs / ours);
     }
     Ok(())
@@ -93,7 +91,7 @@ fn share_in_collectives(table: &str) -> [f64; 2] {
 pub fn against_jax(sandbox: &Sandbox) -> Result<()> {
     jax(sandbox, 0, &["export"])?;
     let (mut ours, mut threads) = (Vec::new(), Vec::new());
-    for _ in 0..PROGRAM_ROUNDS {
+    for _ in 0..ROUNDS {
         ours.push(
             PROGRAMS
                 .iter()
@@ -110,8 +108,7 @@ pub fn against_jax(sandbox: &Sandbox) -> Result<()> {
         "program", "run_rank us", "JAX threads us", "JAX Gloo us", "threads/ours", "moving %", "waiting %"
     );
     for (index, name) in PROGRAMS.into_iter().enumerate() {
-        let (ours, threads) =
-            (median(ours.iter().map(|it| it[index]).collect()), median(threads.iter().map(|it| it[name]).collect()));
+        let (ours, threads) = (fastest(ours.iter().map(|it| it[index])), fastest(threads.iter().map(|it| it[name])));
         let [moving, waiting] =
             share_in_collectives(&run_program(sandbox, name, "--benchmark 15 --profile trace.json")?)
                 .map(|it| 100.0 * it);

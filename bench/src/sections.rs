@@ -38,7 +38,9 @@ fn f32_sums(powers: (u32, u32, usize)) -> Vec<Case> {
 }
 
 pub fn run(sections: &[Section]) -> Result<()> {
-    println!("Times are medians of the slowest rank's. algbw and busbw are in GB/s, as nccl-tests defines them.");
+    println!(
+        "A time is the median call's, on its slowest rank, in the fastest round.\nalgbw and busbw are in GB/s, as nccl-tests defines them."
+    );
     for section in if sections.is_empty() { Section::value_variants() } else { sections } {
         let mut sandbox = Sandbox::default();
         sandbox.limit = Duration::from_secs(600);

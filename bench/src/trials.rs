@@ -1,4 +1,4 @@
-//! Starts each contender under its launcher, in turn, and keeps the medians of several rounds.
+//! Starts each contender under its launcher, in turn, and keeps its fastest of several rounds.
 
 use crate::{arena::Arena, measure::Case};
 use anyhow::{Result, ensure};
@@ -8,8 +8,9 @@ use iree_collectives_tests::{
 };
 use std::{env, thread};
 
-/// A virtual machine's cores move about, so one round alone can flatter anyone.
-pub const ROUNDS: usize = 5;
+/// A virtual machine's cores move about, and a cache line takes twice as long between distant ones.
+/// Comparing everyone's fastest round compares them in the same placement.
+pub const ROUNDS: usize = 9;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Entrant {
@@ -44,9 +45,8 @@ impl Times {
     }
 }
 
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+pub fn fastest(times: impl IntoIterator<Item = f64>) -> f64 {
+    times.into_iter().fold(f64::INFINITY, f64::min)
 }
 
 impl Setting<'_> {
@@ -56,7 +56,7 @@ impl Setting<'_> {
             rounds.push(entrants.iter().map(|entrant| self.trial(*entrant, &cases)).collect::<Result<Vec<_>>>()?);
         }
         let column = |entrant: usize| {
-            (0..cases.len()).map(|case| median(rounds.iter().map(|round| round[entrant][case]).collect())).collect()
+            (0..cases.len()).map(|case| fastest(rounds.iter().map(|round| round[entrant][case]))).collect()
         };
         Ok(Times {
             ranks: self.ranks,
