@@ -8,6 +8,7 @@ mod host_calls;
 mod layout;
 mod order;
 mod primitive;
+mod vecmat;
 
 use crate::{
     ir::{Builder, Op, Result},
@@ -45,17 +46,22 @@ pub fn run(module: Op) -> Result {
     manifest.cpu_features = cpu_features(module);
     stored_manifest::store(module, &manifest);
     // The placeholders kept IREE from inlining into its entry wrappers, which its later passes count on.
-    if module.run_pipeline("inline,symbol-dce") { Ok(()) } else { Err(module.error("could not be inlined")) }
+    if !module.run_pipeline("inline,symbol-dce") {
+        return Err(module.error("could not be inlined"));
+    }
+    vecmat::widen(module, &manifest.cpu_features);
+    Ok(())
 }
 
-/// The features of the CPU target, if there is just one.
+/// The features of the CPU, if that is the only target.
 fn cpu_features(module: Op) -> Vec<String> {
     let globals = module.blocks()[0].ops().into_iter().filter(|op| op.is("util.global"));
     let devices = globals.filter(|global| global.attribute("type").is_some_and(|it| it.to_string() == "!hal.device"));
     let targets: String =
         devices.filter_map(|device| device.attribute("initial_value")).map(|it| it.to_string()).collect();
-    let lists: Vec<&str> =
-        targets.split("cpu_features = \"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
-    let [list] = lists[..] else { return Vec::new() };
+    let list = targets.split("cpu_features = \"").nth(1).and_then(|rest| rest.split('"').next());
+    let Some(list) = list.filter(|_| targets.matches("#hal.executable.target<").count() == 1) else {
+        return Vec::new();
+    };
     list.split(',').filter_map(|feature| feature.strip_prefix('+')).map(Into::into).collect()
 }

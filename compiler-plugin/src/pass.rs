@@ -10,7 +10,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Loads what the passes create, which MLIR does not allow once they are running.
 pub fn set_up(context: &Context) {
-    for dialect in ["arith", "flow", "func", "hal", "linalg", "scf", "stablehlo", "stream", "tensor", "util", "vhlo"] {
+    let dialects = "arith flow func hal iree_codegen iree_cpu linalg scf stablehlo stream tensor util vhlo";
+    for dialect in dialects.split(' ') {
         context.get_or_load_dialect(dialect);
     }
     context.set_allow_unregistered_dialects(true);

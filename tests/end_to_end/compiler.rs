@@ -1,7 +1,11 @@
 //! The file tests in `compiler-plugin/filetests`, and the forms that a program can come in.
 
 use crate::*;
-use iree_collectives_tests::sandbox::{installed, repository};
+use iree_collectives_tests::{
+    sandbox::{installed, repository},
+    value::Value,
+};
+use manifest::ElementType;
 use std::{fs, path::PathBuf};
 
 fn file_tests(folder: &str) -> Vec<(PathBuf, String)> {
@@ -18,7 +22,7 @@ fn file_tests(folder: &str) -> Vec<(PathBuf, String)> {
 fn lowering() {
     let (sandbox, file_check) = (Sandbox::default(), PathBuf::from(env!("MLIR_SYS_220_PREFIX")).join("bin/FileCheck"));
     for (path, text) in file_tests("lowering") {
-        sandbox.try_compile(&text, "--compile-to=preprocessing").assert_success();
+        sandbox.try_compile(&text, "--compile-to=preprocessing --iree-llvmcpu-target-cpu=x86-64-v3").assert_success();
         sandbox.run(sandbox.command(&file_check).arg(path).arg("--input-file=m.vmfb")).assert_success();
     }
 }
@@ -109,4 +113,37 @@ fn describe_lists_what_a_module_needs() {
             .stdout
             .contains("stream 2 (in): tensor<4xf32>\nstream 3 (out): tensor<4xf32>")
     );
+}
+
+/// IREE copies a target that several collectives share, which would cost as much as the collective.
+#[test]
+fn collectives_of_one_shape_copy_nothing() {
+    let (sandbox, tensor) = (Sandbox::default(), "tensor<4096xf32>");
+    let [a, b] = ["%arg0", "%arg1"].map(|operand| program::all_reduce(operand, tensor, &program::everyone(2)));
+    let body = format!("%x = {a}\n%y = {b}\nreturn %x, %y : {tensor}, {tensor}");
+    sandbox.try_compile(&program::module(2, &[tensor; 2], &[tensor; 2], &body), "--compile-to=stream").assert_success();
+    let text = fs::read_to_string(sandbox.path("m.vmfb")).unwrap();
+    assert_eq!(["stream.cmd.collective", "stream.cmd.copy"].map(|op| text.matches(op).count()), [2, 0]);
+}
+
+#[test]
+fn a_widened_vector_matrix_product_keeps_the_stock_compilers_bits() {
+    let (sandbox, [vector, matrix, product]) =
+        (Sandbox::default(), ["tensor<1x264xf32>", "tensor<264x320xf32>", "tensor<1x320xf32>"]);
+    let body = format!(
+        "%y = stablehlo.dot %arg0, %arg1 : ({vector}, {matrix}) -> {product}
+        %z = stablehlo.multiply %y, %y : {product}
+        return %z : {product}"
+    );
+    let program = program::module(1, &[vector, matrix], &[product], &body);
+    let inexact = |shape| Array::from_fn(ElementType::F32, shape, |offset| Value::Float((offset as f64).sin()));
+    sandbox.save_shards(1, |_| vec![inexact(&[1, 264]), inexact(&[264, 320])]);
+    for flags in ["", "--iree-opt-level=O3", "--iree-opt-data-tiling"] {
+        sandbox.compile_stock(&program, &format!("--iree-llvmcpu-target-cpu=host {flags}"));
+        sandbox.run_shards(0, "").assert_success();
+        let expected = sandbox.load("out0.npy");
+        sandbox.try_compile(&program, flags).assert_success();
+        sandbox.run_shards(0, "").assert_success();
+        sandbox.assert_shards(1, |_| expected.clone());
+    }
 }
