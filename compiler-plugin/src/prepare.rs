@@ -12,6 +12,7 @@ mod point_to_point;
 mod sharding;
 mod tokens;
 mod vhlo;
+mod widening;
 
 use crate::{
     ir::{Builder, Op, Result},
@@ -28,6 +29,7 @@ pub fn run(module: Op) -> Result {
     vhlo::to_stablehlo(module)?;
     sharding::refuse_unpartitioned(module)?;
     asynchronous::make_synchronous(module)?;
+    widening::protect(module);
     // Inlining puts each send beside its recv, and dead functions must not constrain the grid.
     if module.walk().into_iter().any(groups::communicates)
         && !module.run_pipeline("inline{default-pipeline=},symbol-dce")

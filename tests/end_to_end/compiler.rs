@@ -147,3 +147,25 @@ fn a_widened_vector_matrix_product_keeps_the_stock_compilers_bits() {
         sandbox.assert_shards(1, |_| expected.clone());
     }
 }
+
+#[test]
+fn unsigned_and_boolean_operands_of_a_product_are_not_read_as_signed() {
+    use ElementType::*;
+    let sandbox = Sandbox::default();
+    for (from, to, numbers, total) in
+        [(U8, F32, [200.0, 1.0], 403.0), (U16, U32, [40000.0, 0.0], 80000.0), (Bool, F32, [0.0, 1.0], 3.0)]
+    {
+        let [narrow, wide, matrix, product] =
+            [("2", from), ("2", to), ("2x2", to), ("2", to)].map(|(shape, it)| format!("tensor<{shape}x{it}>"));
+        let body = format!(
+            "%x = stablehlo.convert %arg0 : ({narrow}) -> {wide}
+            %y = stablehlo.dot %x, %arg1 : ({wide}, {matrix}) -> {product}
+            return %y : {product}"
+        );
+        sandbox.compile(&program::module(1, &[&narrow, &matrix], &[&product], &body));
+        sandbox
+            .save_shards(1, |_| vec![Array::of(from, &[2], &numbers), Array::of(to, &[2, 2], &[2.0, 0.0, 3.0, 0.0])]);
+        sandbox.run_shards(0, "").assert_success();
+        sandbox.assert_shards(1, |_| vec![Array::of(to, &[2], &[total, 0.0])]);
+    }
+}

@@ -7,7 +7,7 @@ use crate::{
 use melior::ir::Type;
 
 /// The width of an integer or float type, from its name: `ui4`, `bf16`, `f8E5M2`.
-fn bits(name: &str) -> Option<usize> {
+pub fn bits(name: &str) -> Option<usize> {
     name.trim_start_matches(char::is_alphabetic).split(char::is_alphabetic).next()?.parse().ok()
 }
 
