@@ -169,3 +169,13 @@ fn unsigned_and_boolean_operands_of_a_product_are_not_read_as_signed() {
         sandbox.assert_shards(1, |_| vec![Array::of(to, &[2], &[total, 0.0])]);
     }
 }
+
+#[test]
+fn a_product_with_a_wider_result_keeps_its_operands_unsigned() {
+    let (sandbox, [operand, result]) = (Sandbox::default(), ["tensor<2xui8>", "tensor<i32>"]);
+    let op = format!("stablehlo.dot %arg0, %arg0 : ({operand}, {operand}) -> {result}");
+    sandbox.compile(&program::one_op(1, operand, result, &op));
+    sandbox.save_shards(1, |_| vec![Array::of(ElementType::U8, &[2], &[200.0, 1.0])]);
+    sandbox.run_shards(0, "").assert_success();
+    sandbox.assert_shards(1, |_| vec![Array::of(ElementType::I32, &[], &[40001.0])]);
+}

@@ -1,29 +1,43 @@
 //! Keeps IREE from reading unsigned and boolean operands of a matrix product as signed.
 //!
-//! IREE drops a widening `convert` that feeds a dot or a convolution, and extends the sign instead:
-//! a one-hot lookup comes out negated, and a `ui8` of 200 counts as -56. An identity after the
-//! `convert` hides it, and costs nothing once they are fused.
+//! Where a dot or a convolution has a wider result than an operand, IREE extends the operand's sign:
+//! a one-hot lookup comes out negated, and a `ui8` of 200 counts as -56. It even drops a `convert`
+//! to get there. An identity after the `convert` prevents that, and costs nothing once they are fused.
 
-use super::elements::bits;
-use crate::ir::{Builder, Op, Shaped};
+use super::elements::{bits, convert};
+use crate::ir::{Builder, Op, Shaped, Value};
 use melior::ir::ValueLike;
 
+const PRODUCTS: [&str; 3] = ["stablehlo.dot", "stablehlo.dot_general", "stablehlo.convolution"];
+
 pub fn protect(module: Op) {
-    let products = ["stablehlo.dot", "stablehlo.dot_general", "stablehlo.convolution"];
-    if !module.walk().into_iter().any(|op| products.iter().any(|name| op.is(name))) {
+    let products: Vec<Op> = PRODUCTS.iter().flat_map(|name| module.find_all(name)).collect();
+    if products.is_empty() {
         return;
     }
-    // Any of them may end up next to a product, once IREE has inlined and folded.
-    for convert in module.find_all("stablehlo.convert") {
-        let [Some(from), Some(to)] = [convert.operand(0), convert.result(0)].map(Shaped::try_of) else { continue };
-        let (from, to) = (from.element_name(), to.element_name());
-        let is_widening = bits(&from).zip(bits(&to)).is_some_and(|(from, to)| from < to);
-        if !(is_widening && (from == "i1" || from.starts_with("ui"))) || to.contains('<') {
-            continue;
+    for product in products {
+        let (operands, result) = (product.operands(), product.result(0));
+        if operands.iter().any(|operand| is_zero_extension(*operand, result)) {
+            // Both, since they must keep one type.
+            let widen = |operand| convert(Builder::before(product), operand, Shaped::of(result).element);
+            product.set_operands(&operands.into_iter().map(widen).collect::<Vec<_>>());
         }
-        let (builder, result) = (Builder::before(convert), convert.result(0).r#type());
-        let identity: &[&str] = if to.starts_with("ui") { &["stablehlo.not"; 2] } else { &["stablehlo.abs"] };
-        let widened = builder.op("stablehlo.convert", &convert.operands()).value(result);
-        convert.replace_with(&[identity.iter().fold(widened, |value, op| builder.op(op, &[value]).value(result))]);
     }
+    // Any of them may end up next to a product, once IREE has inlined and folded.
+    for op in module.find_all("stablehlo.convert") {
+        if is_zero_extension(op.operand(0), op.result(0)) {
+            let (builder, result) = (Builder::before(op), Shaped::of(op.result(0)));
+            let identity: &[&str] =
+                if result.element_name().starts_with("ui") { &["stablehlo.not"; 2] } else { &["stablehlo.abs"] };
+            let apply = |value, name: &&str| builder.op(name, &[value]).value(op.result(0).r#type());
+            op.replace_with(&[identity.iter().fold(apply(op.operand(0), &"stablehlo.convert"), apply)]);
+        }
+    }
+}
+
+fn is_zero_extension(from: Value, to: Value) -> bool {
+    let (Some(from), Some(to)) = (Shaped::try_of(from), Shaped::try_of(to)) else { return false };
+    let (from, to) = (from.element_name(), to.element_name());
+    let is_plain_number = !to.contains('<');
+    (from == "i1" || from.starts_with("ui")) && is_plain_number && bits(&from) < bits(&to)
 }
