@@ -4,7 +4,7 @@ mod element;
 #[cfg(target_arch = "x86_64")]
 mod f16c;
 
-use crate::keeping_subnormals;
+use crate::{keeping_subnormals, stores::Stores};
 use element::{Accumulator, Element};
 use half::{bf16, f16};
 use manifest::{Reducer, Scalar};
@@ -45,16 +45,38 @@ pub(crate) unsafe fn fold_raw(
     sources: &[*const u8],
     targets: &[*mut u8],
     bytes: usize,
+    stores: Stores,
 ) {
     // SAFETY: guaranteed by the caller.
-    keeping_subnormals(|| unsafe { for_scalar!(scalar, fold_typed(reducer, sources, targets, bytes)) });
+    keeping_subnormals(|| unsafe {
+        match stores {
+            Stores::Cached => for_scalar!(scalar, fold_typed(reducer, sources, targets, bytes)),
+            Stores::Streaming => fold_streaming(scalar, reducer, sources, targets, bytes),
+        }
+    });
+}
+
+/// Goes through a small buffer, so that the usual fold stays free of a second kind of store.
+unsafe fn fold_streaming(scalar: Scalar, reducer: Reducer, sources: &[*const u8], targets: &[*mut u8], bytes: usize) {
+    const STEP_BYTES: usize = 256;
+    let (mut sources, mut buffer) = (sources.to_vec(), [0u8; STEP_BYTES]);
+    for offset in (0..bytes).step_by(STEP_BYTES) {
+        let length = STEP_BYTES.min(bytes - offset);
+        // SAFETY: as for `fold_raw`; the step lies within every array.
+        unsafe {
+            for_scalar!(scalar, fold_typed(reducer, &sources, &[buffer.as_mut_ptr()], length));
+            targets.iter().for_each(|target| Stores::Streaming.copy(buffer.as_ptr(), target.add(offset), length));
+        }
+        sources.iter_mut().for_each(|source| *source = source.wrapping_add(length));
+    }
+    Stores::Streaming.finish();
 }
 
 pub(crate) fn fold<'a>(scalar: Scalar, reducer: Reducer, sources: impl Iterator<Item = &'a [u8]>, target: &mut [u8]) {
     let sources: Vec<_> = sources.map(|source| source[..target.len()].as_ptr()).collect();
     assert!(!sources.is_empty());
     // SAFETY: the lengths were checked, and the borrows keep the target apart from the sources.
-    unsafe { fold_raw(scalar, reducer, &sources, &[target.as_mut_ptr()], target.len()) }
+    unsafe { fold_raw(scalar, reducer, &sources, &[target.as_mut_ptr()], target.len(), Stores::Cached) }
 }
 
 /// The type that partial results must travel in, so that only the final one is rounded.

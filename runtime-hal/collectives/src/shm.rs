@@ -93,6 +93,7 @@ impl SharedMemory {
             // Each member folds one slice, for everyone who gets the result.
             Some(reducer) => {
                 let slice = slice_of(operation.bytes(), me, group.size());
+                let stores = Stores::for_result_of(operation.bytes());
                 self.sources.clear();
                 self.targets.clear();
                 for member in 0..group.size() {
@@ -102,7 +103,7 @@ impl SharedMemory {
                 }
                 // SAFETY: every member checked its lengths, and lends its buffers until the closing
                 // round. No other member touches this slice.
-                unsafe { fold_raw(operation.scalar, reducer, &self.sources, &self.targets, slice.len()) };
+                unsafe { fold_raw(operation.scalar, reducer, &self.sources, &self.targets, slice.len(), stores) };
             }
             None => {
                 let start = operation.part_for(me, operation.part_bytes(group.size())).start;
@@ -165,7 +166,7 @@ unsafe fn combine(
             sources.clear();
             sources.extend((0..group.size()).map(part_from));
             // SAFETY: as above.
-            unsafe { fold_raw(operation.scalar, reducer, sources, &[recv.as_mut_ptr()], recv.len()) };
+            unsafe { fold_raw(operation.scalar, reducer, sources, &[recv.as_mut_ptr()], recv.len(), stores) };
         }
     }
     stores.finish();

@@ -30,7 +30,8 @@ struct Options {
 
 /// Elements in one member's part: on both sides of every size at which an algorithm changes.
 const COUNTS: &[usize] = &[0, 1, 1, 3, 3, 16, 64, 65, 129, 257, 513, 1000, 4099, 17_001];
-const LARGE_BYTES: usize = 9_000_008;
+/// Large enough for several pipeline steps, and for stores that bypass the caches.
+const LARGE_BYTES: usize = 17_000_008;
 /// Larger results are checked at a stride.
 const CHECKED: usize = 600;
 const UNTOUCHED: u8 = 0xa5;
