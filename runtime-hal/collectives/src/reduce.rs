@@ -58,7 +58,7 @@ pub(crate) unsafe fn fold_raw(
 
 /// Goes through a small buffer, so that the usual fold stays free of a second kind of store.
 unsafe fn fold_streaming(scalar: Scalar, reducer: Reducer, sources: &[*const u8], targets: &[*mut u8], bytes: usize) {
-    const STEP_BYTES: usize = 256;
+    const STEP_BYTES: usize = 1024;
     let (mut sources, mut buffer) = (sources.to_vec(), [0u8; STEP_BYTES]);
     for offset in (0..bytes).step_by(STEP_BYTES) {
         let length = STEP_BYTES.min(bytes - offset);
