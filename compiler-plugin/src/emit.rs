@@ -43,25 +43,28 @@ pub fn run(module: Op) -> Result {
 
     channels.declare(module)?;
     host_calls::declare(module, &manifest)?;
-    manifest.cpu_features = cpu_features(module);
+    let targets = device_targets(module);
+    manifest.cpu_features = cpu_features(&targets);
     stored_manifest::store(module, &manifest);
     // The placeholders kept IREE from inlining into its entry wrappers, which its later passes count on.
     if !module.run_pipeline("inline,symbol-dce") {
         return Err(module.error("could not be inlined"));
     }
-    vecmat::widen(module, &manifest.cpu_features);
+    vecmat::widen(module, &targets);
     Ok(())
 }
 
-/// The features of the CPU, if that is the only target.
-fn cpu_features(module: Op) -> Vec<String> {
+/// The devices that the module is compiled for, as text.
+fn device_targets(module: Op) -> String {
     let globals = module.blocks()[0].ops().into_iter().filter(|op| op.is("util.global"));
     let devices = globals.filter(|global| global.attribute("type").is_some_and(|it| it.to_string() == "!hal.device"));
-    let targets: String =
-        devices.filter_map(|device| device.attribute("initial_value")).map(|it| it.to_string()).collect();
-    let list = targets.split("cpu_features = \"").nth(1).and_then(|rest| rest.split('"').next());
-    let Some(list) = list.filter(|_| targets.matches("#hal.executable.target<").count() == 1) else {
-        return Vec::new();
-    };
+    devices.filter_map(|device| device.attribute("initial_value")).map(|it| it.to_string()).collect()
+}
+
+/// The features of the CPU target, if there is just one.
+fn cpu_features(targets: &str) -> Vec<String> {
+    let lists: Vec<&str> =
+        targets.split("cpu_features = \"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
+    let [list] = lists[..] else { return Vec::new() };
     list.split(',').filter_map(|feature| feature.strip_prefix('+')).map(Into::into).collect()
 }

@@ -179,3 +179,15 @@ fn a_product_with_a_wider_result_keeps_its_operands_unsigned() {
     sandbox.run_shards(0, "").assert_success();
     sandbox.assert_shards(1, |_| vec![Array::of(ElementType::I32, &[], &[40001.0])]);
 }
+
+#[test]
+fn a_second_target_keeps_the_cpus_features_and_irees_own_tiling() {
+    let (sandbox, program) =
+        (Sandbox::default(), include_str!("../../compiler-plugin/filetests/lowering/wide_vecmat.mlir"));
+    let targets = "--iree-hal-local-target-device-backends=llvm-cpu --iree-hal-local-target-device-backends=vmvx \
+        --iree-llvmcpu-target-cpu=x86-64-v3";
+    sandbox.try_compile(program, &format!("{targets} --compile-to=preprocessing")).assert_success();
+    let text = fs::read_to_string(sandbox.path("m.vmfb")).unwrap();
+    let manifest = text.lines().find(|line| line.contains(manifest::REFLECTION_KEY)).unwrap();
+    assert!(manifest.contains(r"\22avx2\22") && !text.contains("{compilation_info"), "{text}");
+}

@@ -13,8 +13,9 @@ const ROWS_PER_STEP: usize = 8;
 /// Below this, the product is over too soon to make up for a dispatch of its own.
 const FEWEST_ELEMENTS: usize = 1 << 16;
 
-pub fn widen(module: Op, cpu_features: &[String]) {
-    if !cpu_features.iter().any(|feature| feature == "avx2") {
+pub fn widen(module: Op, targets: &str) {
+    // Every target would get the tiling, and only the CPU's understands it.
+    if targets.matches("#hal.executable.target<").count() != 1 || !targets.contains("+avx2") {
         return;
     }
     let tiling = format!(
