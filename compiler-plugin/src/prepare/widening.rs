@@ -11,7 +11,7 @@ use melior::ir::ValueLike;
 const PRODUCTS: [&str; 3] = ["stablehlo.dot", "stablehlo.dot_general", "stablehlo.convolution"];
 
 pub fn protect(module: Op) {
-    let products: Vec<Op> = PRODUCTS.iter().flat_map(|name| module.find_all(name)).collect();
+    let products: Vec<Op> = module.walk().into_iter().filter(|op| PRODUCTS.contains(&op.name().as_str())).collect();
     if products.is_empty() {
         return;
     }
