@@ -14,7 +14,7 @@ mod shaped;
 mod tensor;
 
 pub use builder::{Builder, Size};
-pub use diagnostic::{LocationId, Result, restate_errors, source_position};
+pub use diagnostic::{Diagnostic, LocationId, Result, restate_errors, source_position};
 pub use element::{Element, Kind};
 pub use module::{Module, Rewrite};
 pub use op::{Block, Op, Region, Value, ValueExt};

@@ -31,6 +31,7 @@ mod loop_results;
 mod loop_state;
 mod many_results;
 mod map;
+mod masks;
 mod math;
 mod nested_padding;
 mod product;
@@ -59,10 +60,16 @@ mod xla_ops;
 
 use crate::{
     ir::{Module, Op, Result, Rewrite},
+    settings::Settings,
     stored_manifest, targets,
 };
+use manifest::Stored;
 
-pub use kernel::PLACEHOLDER as KERNEL_PLACEHOLDER;
+pub use gather::windows_of;
+pub use kernel::{PLACEHOLDER as KERNEL_PLACEHOLDER, call_of as kernel_call_of};
+pub use product::loops_of as product_loops;
+pub use reduce_window::Window;
+pub use scatter::DROPS_WHOLE_WINDOWS;
 
 const INLINE: &str = "inline{default-pipeline=},symbol-dce";
 /// IREE does this too, but its last `cse` can then leave a reordering to the conversion, which does that wrongly.
@@ -106,20 +113,43 @@ const FOR_ANY_TARGET: &[Rewrite] = &[
     widening::REWRITE,
 ];
 
-/// Runs on StableHLO.
-pub fn before_conversion(module: &mut Module) -> Result {
-    let Some(mut stored) = stored_manifest::load(module.op())? else { return Ok(()) };
-    arguments::record_donations(module.op(), &mut stored);
-    stored_manifest::store(module.op(), &stored);
-
-    let (origins, has_kernels) = (refusals::Origins::of(module.op()), targets::only_the_cpu_is_asked_for());
+/// Leaves only StableHLO's own ops, in functions without calls, on whole bytes.
+fn expand(module: &mut Module, has_kernels: bool) -> Result {
     module.rewrite(&[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE])?;
     if has_kernels {
         module.rewrite(&[top_k::REWRITE])?;
     }
     // A kernel's placeholder keeps its function from being inlined, and equal calls from being merged.
     module.run(&format!("{INLINE},func.func(chlo-legalize-to-stablehlo,cse)"))?;
-    module.rewrite(&[sub_byte::CANCEL, sub_byte::WIDEN])?;
+    module.rewrite(&[sub_byte::CANCEL, sub_byte::WIDEN, masks::REWRITE])
+}
+
+pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
+    arguments::record_donations(module.op(), stored);
+    expand(module, true)?;
+    module.rewrite(&[
+        convolution::REWRITE,
+        dot::REWRITE,
+        fft::REWRITE,
+        integer_power::REWRITE,
+        lapack::REWRITE,
+        linear_algebra::REWRITE,
+        scan::REWRITE,
+        select_and_scatter::REWRITE,
+        sort::REWRITE,
+        sorting_network::REWRITE,
+    ])?;
+    module.rewrite(&[product::REWRITE])
+}
+
+/// Runs on StableHLO.
+pub fn before_conversion(module: &mut Module) -> Result {
+    let Some(mut stored) = stored_manifest::load_for_iree(module.op())? else { return Ok(()) };
+    arguments::record_donations(module.op(), &mut stored);
+    stored_manifest::store(module.op(), &stored);
+
+    let (origins, has_kernels) = (refusals::Origins::of(module.op()), Settings::get(module.op())?.targets.backends().iter().all(|it| *it == "llvm-cpu"));
+    expand(module, has_kernels)?;
     module.rewrite(&[if has_kernels { WITH_KERNELS } else { &[] }, FOR_ANY_TARGET].concat())?;
     if has_kernels {
         module.rewrite(&[product::REWRITE])?;
@@ -132,7 +162,7 @@ pub fn before_conversion(module: &mut Module) -> Result {
 
 /// Runs on what IREE has made of that, when element types are final and the targets are known.
 pub fn after_conversion(module: &mut Module) -> Result {
-    let Some(mut stored) = stored_manifest::load(module.op())? else { return Ok(()) };
+    let Some(mut stored) = stored_manifest::load_for_iree(module.op())? else { return Ok(()) };
     let targets = targets::Targets::of(module.op());
     splat_operands::store_in_globals(module.op());
     dispatch::lower_kernel_calls(module.op(), &targets, &mut stored)?;
@@ -156,7 +186,6 @@ pub fn after_conversion(module: &mut Module) -> Result {
     unknown::declare(module.op())?;
     module.op().walk().for_each(Op::lead_with_innermost_line);
     stored.manifest.cpu_features = targets.cpu_features();
-    stored.manifest.version = stored.earliest_version();
     stored_manifest::store(module.op(), &stored);
     Ok(())
 }

@@ -13,12 +13,15 @@
 //!
 //! An op that cannot be lowered is always an error at that op.
 
+mod compiler_library;
 mod emit;
 mod ir;
 mod legalize;
+mod native;
 mod pass;
 mod placeholder;
 mod prepare;
 mod registration;
+mod settings;
 mod stored_manifest;
 mod targets;

@@ -3,7 +3,7 @@
 use crate::{
     emit,
     ir::{Module, Result},
-    legalize, prepare,
+    legalize, native, prepare,
 };
 use melior::{
     Context,
@@ -21,10 +21,11 @@ pub fn set_up(context: &Context) {
     context.set_allow_unregistered_dialects(true);
 }
 
-pub fn before_conversion() -> [Pass; 2] {
-    static IDS: [u64; 2] = [1, 2];
+pub fn before_conversion() -> [Pass; 3] {
+    static IDS: [u64; 3] = [1, 2, 5];
     [
         module_pass(&IDS[0], "collectives-prepare", prepare::run),
+        module_pass(&IDS[2], "collectives-native", native::run),
         module_pass(&IDS[1], "legalize-stablehlo", legalize::before_conversion),
     ]
 }

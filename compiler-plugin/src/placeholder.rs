@@ -3,12 +3,12 @@
 //! They belong to no registered dialect, so IREE's input conversion neither removes nor reorders
 //! them, and still converts their element types. Their tensors are signless.
 
-use crate::ir::{Builder, Op, Value};
-use manifest::{Kind, Reducer};
+use crate::ir::{Builder, Op, Shaped, Value};
+use manifest::{Kind, Reducer, Scalar, native::Route};
 use melior::ir::Type;
 use serde::{Deserialize, Serialize};
 
-const NAME: &str = "collectives.placeholder";
+pub const NAME: &str = "collectives.placeholder";
 const PAYLOAD: &str = "payload";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -49,17 +49,6 @@ pub enum Join {
     Stack,
 }
 
-/// Who sends to whom in a `send_recv`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Route {
-    /// Whether the ids are partitions, not replicas.
-    pub across_partitions: bool,
-    /// (source, target)
-    pub pairs: Vec<(usize, usize)>,
-    pub sends: bool,
-    pub receives: bool,
-}
-
 impl Exchange {
     pub fn new(kind: Kind, grouping: usize) -> Self {
         Self { kind, grouping, reducer: None, unsigned: false, split_axis: None, join: None, route: None }
@@ -79,4 +68,16 @@ impl Placeholder {
         let payload = serde_json::to_string(self).expect("placeholders hold no maps");
         builder.op(NAME, operands).string(PAYLOAD, &payload).insert(results)
     }
+}
+
+/// The channel's type for a tensor's elements, and how many of those make one element.
+pub fn wire_scalar(tensor: &Shaped, unsigned: bool) -> Option<(Scalar, usize)> {
+    let name = tensor.element_name();
+    let (name, lanes) = match name.strip_prefix("complex<") {
+        Some(rest) => (rest.trim_end_matches('>').to_owned(), 2),
+        None if name == "i1" || name.starts_with("f8") => ("ui8".to_owned(), 1),
+        None if tensor.is_integer() => (format!("{}{name}", if unsigned { 'u' } else { 's' }), 1),
+        None => (name, 1),
+    };
+    Some((*Scalar::ALL.iter().find(|scalar| scalar.to_string() == name)?, lanes))
 }

@@ -20,13 +20,14 @@ mod vhlo;
 use crate::{
     ir::{Builder, Module, Op, Result},
     placeholder::Placeholder,
+    settings::PROBE_ATTRIBUTE,
     stored_manifest,
 };
 use groups::Communication;
 use manifest::{Manifest, Stored};
 
 pub fn run(module: &mut Module) -> Result {
-    if stored_manifest::load(module.op())?.is_some() {
+    if module.op().flag(PROBE_ATTRIBUTE) || stored_manifest::load(module.op())?.is_some() {
         return Ok(());
     }
     vhlo::to_stablehlo(module)?;

@@ -7,14 +7,15 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 compile_error!("the plugin follows the x86-64 Linux C++ calling convention");
 
-use crate::pass;
+use crate::{
+    compiler_library::{CompilerLibrary, Hidden},
+    pass,
+};
 use melior::ContextRef;
 use mlir_sys::{MlirContext, MlirOpPassManager, mlirOpPassManagerAddOwnedPass};
-use object::{Object, ObjectSymbol};
 use std::{
     error::Error,
     ffi::{CStr, c_char, c_int, c_void},
-    fs::File,
     mem::{MaybeUninit, transmute},
     ptr,
     sync::OnceLock,
@@ -23,9 +24,6 @@ use std::{
 /// Each supported release, with the hash of its plugin headers.
 const RELEASES: &[(&str, u64)] = &[("3.14.0", 0x7d74_1bbc_ef44_3127)];
 const PLUGIN_ID: &CStr = c"collectives";
-
-const REVISION_SYMBOL: &str = "_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev";
-const REGISTER_SYMBOL: &str = "_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE";
 
 #[repr(C)]
 pub struct PluginInfo {
@@ -120,7 +118,8 @@ pub extern "C" fn iree_get_compiler_plugin_info() -> *const PluginInfo {
 
 /// Finds the functions we need in the running compiler, and returns the hash of its plugin headers.
 fn bind_to_compiler() -> Result<u64, Box<dyn Error>> {
-    let [revision, register] = unexported_functions([REVISION_SYMBOL, REGISTER_SYMBOL])?;
+    let library = CompilerLibrary::get()?;
+    let [revision, register] = [Hidden::Revision, Hidden::RegisterPlugin].map(|it| library.address(it));
     let mut text = MaybeUninit::<CxxString>::uninit();
     // SAFETY: the mangled name fixes the signature `std::string ()`, which returns through a pointer.
     let revision = unsafe {
@@ -135,33 +134,6 @@ fn bind_to_compiler() -> Result<u64, Box<dyn Error>> {
     // SAFETY: the mangled name fixes the signature; a `unique_ptr` argument is passed by address.
     REGISTER_PLUGIN.get_or_init(|| unsafe { transmute::<usize, RegisterPlugin>(register) });
     Ok(*hash)
-}
-
-/// The addresses of functions that `libIREECompiler.so` lists only in its `.symtab`.
-fn unexported_functions<const N: usize>(names: [&str; N]) -> Result<[usize; N], Box<dyn Error>> {
-    let mut library = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: `dladdr` fills `library` when it succeeds, and the path lives as long as the library.
-    let (path, base) = unsafe {
-        if libc::dladdr(mlirOpPassManagerAddOwnedPass as *const c_void, library.as_mut_ptr()) == 0 {
-            return Err("cannot find the IREE compiler library in this process".into());
-        }
-        let library = library.assume_init();
-        (CStr::from_ptr(library.dli_fname).to_str()?, library.dli_fbase as usize)
-    };
-    // SAFETY: the loader maps this same file, so the process already relies on it not changing.
-    let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
-    let elf = object::File::parse(&*bytes)?;
-    let mut addresses = [0; N];
-    for symbol in elf.symbols() {
-        let name = symbol.name_bytes().unwrap_or_default();
-        if let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name) {
-            addresses[index] = base + symbol.address() as usize;
-        }
-    }
-    if addresses.contains(&0) {
-        return Err(format!("{path} is stripped or unsupported; use iree-base-compiler from PyPI").into());
-    }
-    Ok(addresses)
 }
 
 unsafe extern "C" fn register(registrar: *mut c_void) -> bool {

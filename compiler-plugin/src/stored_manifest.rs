@@ -26,3 +26,8 @@ pub fn store(module: Op, stored: &Stored) {
     entries.push((key, StringAttribute::new(module.context, &stored.encode()).into()));
     module.set_attribute(REFLECTION, DictionaryAttribute::new(module.context, &entries).into());
 }
+
+/// `None` too if the module is native, and so has nothing left to lower.
+pub fn load_for_iree(module: Op) -> Result<Option<Stored>> {
+    Ok(load(module)?.filter(|stored| stored.native.is_none()))
+}

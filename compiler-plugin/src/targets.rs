@@ -25,6 +25,18 @@ impl Targets {
         }
     }
 
+    /// Those in a module's text, without the names of their devices.
+    pub fn described_in(text: String) -> Self {
+        Self { devices: Vec::new(), text }
+    }
+
+    /// LLVM's name and list of features, if the one target is an x86-64 CPU.
+    pub fn only_x86_cpu(&self) -> Option<[String; 2]> {
+        (self.backends() == ["llvm-cpu"] && self.quoted_after("target_triple = \"").first()?.starts_with("x86_64")).then_some(())?;
+        let [cpu, features] = ["cpu = \"", "cpu_features = \""].map(|it| self.quoted_after(it).first().copied().unwrap_or_default());
+        Some([if ["", "generic"].contains(&cpu) { "x86-64" } else { cpu }, features].map(Into::into))
+    }
+
     /// The affinity of the device, if there is just one.
     pub fn only_device(&self) -> Option<String> {
         let [device] = &self.devices[..] else { return None };
@@ -45,15 +57,4 @@ impl Targets {
     fn quoted_after(&self, opening: &str) -> Vec<&str> {
         self.text.split(opening).skip(1).filter_map(|rest| rest.split('"').next()).collect()
     }
-}
-
-/// What the command line says, which is all that there is to go by before input conversion.
-pub fn only_the_cpu_is_asked_for() -> bool {
-    const FLAGS: [&str; 3] =
-        ["iree-hal-target-backends", "iree-hal-target-device", "iree-hal-local-target-device-backends"];
-    std::env::args_os().all(|word| {
-        let word = word.to_string_lossy();
-        let named = word.trim_start_matches('-').split_once('=').filter(|(flag, _)| FLAGS.contains(flag));
-        named.is_none_or(|(_, targets)| targets.split(',').all(|it| it == "llvm-cpu" || it.contains("local")))
-    })
 }

@@ -8,6 +8,7 @@
 mod grid;
 mod kernel;
 mod names;
+pub mod native;
 mod operation;
 mod sharding;
 mod tensor;
@@ -22,7 +23,7 @@ pub use tensor::{ElementType, TensorType};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 pub const REFLECTION_KEY: &str = "collectives.manifest";
 /// The VM module from which a program imports its host streams.
 pub const STREAM_MODULE: &str = "host_streams";
@@ -40,6 +41,9 @@ pub struct Stored {
     /// By function name. A function without an entry may change any of its arguments.
     #[serde(default)]
     pub ownership: BTreeMap<String, Ownership>,
+    /// `None` if IREE's VM runs the module.
+    #[serde(default)]
+    pub native: Option<native::Native>,
 }
 
 /// Which of a function's arguments do not outlast a call, by position.
@@ -146,12 +150,7 @@ impl Manifest {
 
 impl Stored {
     pub fn new(manifest: Manifest) -> Self {
-        Self { manifest, kernels: BTreeSet::new(), ownership: BTreeMap::new() }
-    }
-
-    /// The earliest version whose readers get it right, so that as many runtimes as possible take the module.
-    pub fn earliest_version(&self) -> u32 {
-        if self.kernels.is_empty() && self.ownership.values().all(|it| *it == Ownership::default()) { 1 } else { 2 }
+        Self { manifest, kernels: BTreeSet::new(), ownership: BTreeMap::new(), native: None }
     }
 
     /// The kernel calls that this release knows.
@@ -224,7 +223,7 @@ mod tests {
 
     #[test]
     fn a_later_version_asks_for_an_upgrade() {
-        assert!(matches!(Manifest::decode(r#"{"version":3}"#), Err(DecodeError::TooNew(3))));
+        assert!(matches!(Manifest::decode(r#"{"version":4}"#), Err(DecodeError::TooNew(4))));
     }
 
     #[test]

@@ -3,11 +3,8 @@
 //! A split needs every rank, so it cannot wait for a branch that only some ranks take. Constant
 //! globals also let IREE record each command buffer once.
 
-use crate::{
-    ir::{Builder, Op, Result, Size, Value},
-    placeholder::Route,
-};
-use manifest::{Extent, Grid, Grouping, Manifest, Strategy};
+use crate::ir::{Builder, Op, Result, Size, Value};
+use manifest::{Extent, Grid, Grouping, Manifest, Strategy, native::Route};
 use std::collections::BTreeMap;
 
 pub struct Channels {

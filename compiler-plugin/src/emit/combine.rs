@@ -2,11 +2,10 @@
 //!
 //! Reducers work element by element, so merging changes no result's bits.
 
-use super::primitive::wire_scalar;
 use crate::{
     ir::{Builder, Op, Shaped, Size, Value, ValueExt},
     legalize,
-    placeholder::{Exchange, Join, Placeholder},
+    placeholder::{Exchange, Join, Placeholder, wire_scalar},
 };
 use manifest::Manifest;
 use melior::ir::ValueLike;

@@ -4,11 +4,11 @@ use super::{
     channels::Channels,
     layout::SizedTensor,
     order::{self, Link},
-    primitive::{self, Primitive},
+    primitive::Primitive,
 };
 use crate::{
     ir::{Builder, Op, Result, Shaped, Size, source_position},
-    placeholder::{Exchange, Join},
+    placeholder::{Exchange, Join, wire_scalar},
 };
 use manifest::{Collective, Manifest};
 use melior::ir::ValueLike;
@@ -24,7 +24,7 @@ pub fn lower<'c>(
     let builder = Builder::before(op);
     let mut source = SizedTensor::of(builder, op.operand(0));
     let (element, shaped) = (source.element(), Shaped::of(source.value));
-    let (scalar, lanes) = primitive::wire_scalar(&shaped, exchange.unsigned)
+    let (scalar, lanes) = wire_scalar(&shaped, exchange.unsigned)
         .ok_or_else(|| op.error(format!("cannot move elements of type {element}")))?;
     let members = channels.group_size(builder, exchange.grouping);
 

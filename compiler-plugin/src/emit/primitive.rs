@@ -8,23 +8,11 @@ use super::{
     layout::{SizedTensor, tensor_type},
 };
 use crate::{
-    ir::{Builder, Shaped, Size, Value},
+    ir::{Builder, Size, Value},
     placeholder::Exchange,
 };
 use manifest::{Kind, Scalar};
 use melior::ir::ValueLike;
-
-/// The channel's type for a tensor's elements, and how many of those make one element.
-pub fn wire_scalar(tensor: &Shaped, unsigned: bool) -> Option<(Scalar, usize)> {
-    let name = tensor.element_name();
-    let (name, lanes) = match name.strip_prefix("complex<") {
-        Some(rest) => (rest.trim_end_matches('>').to_owned(), 2),
-        None if name == "i1" || name.starts_with("f8") => ("ui8".to_owned(), 1),
-        None if tensor.is_integer() => (format!("{}{name}", if unsigned { 'u' } else { 's' }), 1),
-        None => (name, 1),
-    };
-    Some((*Scalar::ALL.iter().find(|scalar| scalar.to_string() == name)?, lanes))
-}
 
 pub struct Primitive<'a, 'c> {
     pub exchange: &'a Exchange,

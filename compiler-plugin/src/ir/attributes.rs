@@ -2,7 +2,7 @@
 
 use super::op::Op;
 use melior::ir::{
-    Attribute,
+    Attribute, Type, TypeLike,
     attribute::{
         ArrayAttribute, AttributeLike, DenseElementsAttribute, DenseI64ArrayAttribute, DictionaryAttribute,
         FloatAttribute, IntegerAttribute, StringAttribute,
@@ -104,6 +104,27 @@ impl<'c> Op<'c> {
             Some(hex) => (0..hex.len()).step_by(2).map(|at| i128::from_str_radix(&hex[at..at + 2], 16).ok()).collect(),
             None => Some(literal.split(['[', ']', ',', ' ']).flat_map(str::parse).collect()),
         }
+    }
+
+    /// A dense constant's elements in row-major order, with a byte for each boolean, and whether one stands for all.
+    pub fn dense_bytes(self, element_bytes: usize) -> Option<(&'c [u8], bool)> {
+        let elements = DenseElementsAttribute::try_from(self.attribute("value")?).ok()?;
+        // SAFETY: the attribute holds dense elements of that size, which live as long as the context.
+        unsafe {
+            let is_splat = mlir_sys::mlirDenseElementsAttrIsSplat(elements.to_raw());
+            let length = element_bytes * if is_splat { 1 } else { elements.len() };
+            let start = mlir_sys::mlirDenseElementsAttrGetRawData(elements.to_raw()).cast();
+            Some((if length == 0 { &[] } else { std::slice::from_raw_parts(start, length) }, is_splat))
+        }
+    }
+
+    pub fn set_bytes(self, name: &str, bytes: &[u8]) {
+        let of_type = Type::parse(self.context, &format!("tensor<{}xi8>", bytes.len())).expect("it is a builtin type");
+        // SAFETY: the type has as many bytes, which are copied.
+        let dense = unsafe {
+            Attribute::from_raw(mlir_sys::mlirDenseElementsAttrRawBufferGet(of_type.to_raw(), bytes.len(), bytes.as_ptr().cast()))
+        };
+        self.set_attribute(name, dense);
     }
 
     /// The value of a real constant whose elements are all equal.

@@ -50,7 +50,11 @@ pub fn restate_errors(context: &Context, restate: impl Fn(Location, &str) -> Str
 
 /// A location and all that it is made of, callees before their callers.
 fn parts(location: Location) -> Vec<Location> {
-    let children = if location.is_call_site() {
+    [location].into_iter().chain(children(location).into_iter().flat_map(parts)).collect()
+}
+
+fn children(location: Location) -> Vec<Location> {
+    if location.is_call_site() {
         vec![location.call_site_callee(), location.call_site_caller()]
     } else if location.is_name() {
         vec![location.name_child_location()]
@@ -58,12 +62,11 @@ fn parts(location: Location) -> Vec<Location> {
         (0..location.fused_num_locations()).map(|index| location.fused_location(index)).collect()
     } else {
         Vec::new()
-    };
-    [location].into_iter().chain(children.into_iter().flat_map(parts)).collect()
+    }
 }
 
 /// A key for maps. A context holds each location once.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LocationId(usize);
 
 impl LocationId {
@@ -78,7 +81,7 @@ impl LocationId {
 
 /// The innermost file, line and column in a location.
 pub(super) fn innermost(location: Location) -> Option<Location> {
-    parts(location).into_iter().find(Location::is_file_line_col_range)
+    if location.is_file_line_col_range() { Some(location) } else { children(location).into_iter().find_map(innermost) }
 }
 
 /// The same location, led by its innermost line. IREE names a dispatch by the outermost caller otherwise.

@@ -50,6 +50,17 @@ impl<'x> Module<'x> {
         unsafe { Op::from_raw(self.context, &self.trash, self.inner.as_operation().to_raw()) }
     }
 
+    /// Lends a copy, which is then freed.
+    pub fn with_copy<T>(&self, work: impl FnOnce(&mut Module) -> T) -> T {
+        // SAFETY: the clone is a module in this context that only `work` has, and no handle to it outlasts that.
+        unsafe {
+            let raw = sys::mlirOperationClone(self.inner.as_operation().to_raw());
+            let value = work(&mut Module::from_raw(self.context, raw));
+            sys::mlirOperationDestroy(raw);
+            value
+        }
+    }
+
     /// Frees what has been erased.
     pub fn sweep(&mut self) {
         // SAFETY: the op is in no block, and there is no handle to it.

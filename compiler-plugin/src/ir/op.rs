@@ -90,13 +90,13 @@ impl<'c> Op<'c> {
         self.inner.location()
     }
 
-    /// An error at this op. `message` continues the sentence "'name' op …".
     pub fn lead_with_innermost_line(self) {
         let location = led_by_innermost(self.context, self.location());
         // SAFETY: the op is live.
         unsafe { sys::mlirOperationSetLocation(self.inner.to_raw(), location.to_raw()) }
     }
 
+    /// An error at this op. `message` continues the sentence "'name' op …".
     pub fn error(self, message: impl Display) -> Diagnostic {
         let location = innermost(self.location()).unwrap_or(self.location());
         Diagnostic { location: location.to_raw(), message: format!("'{}' op {message}", self.name()) }
@@ -280,6 +280,11 @@ impl<'c> Op<'c> {
     pub fn erase(self) {
         assert!(self.inner.block().is_some() && self.results().iter().all(|result| !result.is_used()));
         self.walk().for_each(|op| op.set_operands(&[]));
+        self.discard();
+    }
+
+    /// As [`Self::erase`], for an op that neither uses nor defines a value outside itself, such as a function.
+    pub fn discard(self) {
         self.mutable().remove_from_parent();
         self.trash.borrow_mut().push(Discarded::Op(self.inner.to_raw()));
     }

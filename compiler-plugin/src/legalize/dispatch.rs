@@ -1,7 +1,7 @@
 //! Turns each kernel's placeholder into a dispatch of an executable that only calls an import.
 
 use super::{
-    kernel::{IMPORT, PLACEHOLDER},
+    kernel::{PLACEHOLDER, call_of},
     unknown,
 };
 use crate::{
@@ -34,7 +34,7 @@ pub fn lower_kernel_calls(module: Op, targets: &Targets, stored: &mut Stored) ->
     let mut symbols: HashMap<Executable, String> = HashMap::new();
     let top_level = module.blocks()[0].ops();
     for op in module.find_all(PLACEHOLDER) {
-        let mut call = op.string(IMPORT).and_then(KernelCall::from_import_name).ok_or_else(|| op.bug())?;
+        let mut call = call_of(op).ok_or_else(|| op.bug())?;
         if let Some(other) = targets.backends().into_iter().find(|backend| *backend != "llvm-cpu") {
             let name = call.kernel.name();
             return Err(op.error(format!(

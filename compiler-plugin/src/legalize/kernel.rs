@@ -7,7 +7,7 @@ use melior::ir::Type;
 
 /// `(operands…, [the array to change in place], the results' dynamic lengths…) -> results…`, all signless.
 pub const PLACEHOLDER: &str = "collectives.kernel";
-pub const IMPORT: &str = "import";
+const IMPORT: &str = "import";
 
 pub struct Call<'c> {
     kernel: Kernel,
@@ -15,6 +15,10 @@ pub struct Call<'c> {
     operands: Vec<Tensor<'c>>,
     batch_axes: Option<usize>,
     shared_operand: Option<usize>,
+}
+
+pub fn call_of(placeholder: Op) -> Option<KernelCall> {
+    KernelCall::from_import_name(placeholder.string(IMPORT)?)
 }
 
 /// Whether a kernel can stand in for `op`, as far as its place and its types go.

@@ -64,6 +64,13 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
     Some(vec![sums.reshape(&result.shape())])
 }
 
+/// The loops of a product, with the shapes in which they see its operands and its result.
+pub fn loops_of(op: Op) -> Option<([Vec<usize>; 3], Vec<Loop>)> {
+    let mut stored = [op.tensor(0), op.tensor(1), op.declared(0)].map(|it| Stored { shape: it.shape(), axes: (0..it.rank()).collect() });
+    let loops = if op.is(CONVOLUTION) { convolution_loops(op, &mut stored)? } else { dot_loops(op, &stored) };
+    Some((stored.map(|it| it.shape), loops))
+}
+
 /// What `tensor` is a transpose or an exact widening of.
 fn source(mut tensor: Tensor) -> (Tensor, Stored) {
     let mut axes: Vec<usize> = (0..tensor.rank()).collect();

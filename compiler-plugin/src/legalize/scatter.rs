@@ -2,28 +2,21 @@
 //! most layouts of the indices.
 
 use super::{
+    gather::windows_of,
     kernel::{self, Call},
     regions,
 };
 use crate::ir::{Block, Kind, Op, Rewrite, Tensor};
-use manifest::{Combiner, Kernel, Overhang, Windows};
+use manifest::{Combiner, Kernel, Overhang};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.scatter"], apply };
 
 /// The importer sets this, since JAX promises XLA's rule for a window that is partly outside.
-const DROPS_WHOLE_WINDOWS: &str = "collectives.drops_whole_windows";
+pub const DROPS_WHOLE_WINDOWS: &str = "collectives.drops_whole_windows";
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     kernel::can_replace(op).then_some(())?;
-    let field = |name| op.field("scatter_dimension_numbers", name);
-    let windows = Windows {
-        window_axes: field("update_window_dims"),
-        collapsed_axes: field("inserted_window_dims"),
-        array_batch_axes: field("input_batching_dims"),
-        index_batch_axes: field("scatter_indices_batching_dims"),
-        indexed_axes: field("scatter_dims_to_operand_dims"),
-        vector_axis: field("index_vector_dim").pop().unwrap_or(0),
-    };
+    let windows = windows_of(op);
     let (body, count) = (op.blocks()[0], op.results().len());
     let combiner = regions::combiner(body, op.declared(0).element());
     (combiner.is_some() || (op.is_static() && body.can_lift())).then_some(())?;

@@ -15,9 +15,7 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (from, to) = op.is_plain().then(|| (op.tensor(0).element(), op.declared(0).element()))?;
     let is_zero_extension =
         matches!(from.kind, Kind::Bool | Kind::Unsigned) && to.kind != Kind::Complex && from.bits < to.bits;
-    // A mask that multiplies floats becomes a `select`, in IREE as in XLA, so that it clears NaN too.
-    let is_mask = from.kind == Kind::Bool && op.users_of(op.result(0)).iter().all(|user| user.is("stablehlo.multiply"));
-    let is_left_alone = op.flag(IS_HIDDEN) || (is_mask && to.kind == Kind::Float) || op.is_in_scalar_region();
+    let is_left_alone = op.flag(IS_HIDDEN) || op.is_in_scalar_region();
     (is_zero_extension && !is_left_alone).then_some(())?;
     let wide = op.on(&op.tensors(), &[]).attr(IS_HIDDEN, "unit").tensors(&op.result_types())[0];
     Some(vec![if to.kind == Kind::Unsigned { wide.unary("not").unary("not") } else { wide.unary("abs") }])

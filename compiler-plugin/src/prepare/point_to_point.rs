@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     ir::{Builder, Op, Result, Shaped, Value},
-    placeholder::{Exchange, Route},
+    placeholder::{Exchange},
 };
-use manifest::{Grouping, Kind, Manifest, Strategy};
+use manifest::{Grouping, Kind, Manifest, Strategy, native::Route};
 use melior::ir::ValueLike;
 use std::collections::HashMap;
 

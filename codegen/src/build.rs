@@ -1,0 +1,10 @@
+//! Adds to a graph, and simplifies as it goes. Each file has the methods for some ops.
+
+mod scopes;
+
+mod arithmetic;
+mod control;
+mod folds;
+mod shapes;
+
+pub use scopes::Builder;

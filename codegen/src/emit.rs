@@ -1,0 +1,21 @@
+//! Writes a planned function as LLVM IR.
+
+mod writer;
+
+mod conversion;
+mod memory;
+
+mod math;
+
+mod arithmetic;
+
+mod elements;
+
+mod nests;
+
+mod library;
+
+mod statements;
+
+pub use library::Library;
+pub use statements::emit_function;

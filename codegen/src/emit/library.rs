@@ -1,0 +1,78 @@
+//! All of a module's functions and constants.
+
+use crate::target::Target;
+use manifest::native::{SLACK_BYTES, Site};
+use rustc_hash::FxHashMap;
+use std::{fmt::Write, rc::Rc};
+
+const CONSTANT_ALIGNMENT: usize = 64;
+/// Less text than this is not worth a process of its own.
+const FEWEST_BYTES_IN_A_PART: usize = 40 << 10;
+pub const NEST_PARAMETERS: &str = "ptr %slots, ptr %references, i64 %first, i64 %end";
+
+#[derive(Default)]
+pub struct Library {
+    /// Each one's declaration, and its definition with the tables that it uses.
+    functions: Vec<(String, String)>,
+    /// The number of each nest's function, by its body, so that equal ones are compiled once.
+    nests: FxHashMap<String, usize>,
+    constants: Vec<u8>,
+    offsets: FxHashMap<*const u8, usize>,
+    pub sites: Vec<Site>,
+}
+
+impl Library {
+    /// The name of a function with this body.
+    pub(super) fn nest(&mut self, body: String) -> String {
+        let (count, known) = (self.nests.len(), self.nests.get(&body).copied());
+        if known.is_none() {
+            self.define("hidden void", &format!("@nest_{count}"), NEST_PARAMETERS, &body, "");
+            self.nests.insert(body, count);
+        }
+        format!("@nest_{}", known.unwrap_or(count))
+    }
+
+    /// `result` is its visibility and its type.
+    pub(super) fn define(&mut self, result: &str, name: &str, parameters: &str, body: &str, tables: &str) {
+        let head = format!("{result} {name}({parameters}) #0");
+        self.functions.push((format!("declare {head}\n"), format!("{tables}define {head} {{\n{body}}}\n")));
+    }
+
+    /// Its offset among the constants.
+    pub(super) fn constant(&mut self, bytes: &Rc<[u8]>) -> usize {
+        *self.offsets.entry(bytes.as_ptr()).or_insert_with(|| {
+            let offset = self.constants.len().max(SLACK_BYTES).next_multiple_of(CONSTANT_ALIGNMENT);
+            self.constants.resize(offset, 0);
+            self.constants.extend_from_slice(bytes);
+            offset
+        })
+    }
+
+    /// With slack at both ends.
+    pub fn take_constants(&mut self) -> Vec<u8> {
+        self.constants.resize(self.constants.len() + SLACK_BYTES, 0);
+        std::mem::take(&mut self.constants)
+    }
+
+    /// At most `most` LLVM modules of about one size, which can be compiled side by side and then linked.
+    pub fn modules(&self, target: &Target, most: usize) -> Vec<String> {
+        let bytes: usize = self.functions.iter().map(|function| function.1.len()).sum();
+        let Target { cpu, features } = target;
+        let prelude = format!(
+            "target datalayout = \"e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128\"\n\
+             target triple = \"x86_64-unknown-unknown-elf\"\n\
+             attributes #0 = {{ nounwind noinline \"no-builtins\" \"probe-stack\"=\"inline-asm\" \"prefer-vector-width\"=\"512\" \
+             \"min-legal-vector-width\"=\"512\" \"target-cpu\"=\"{cpu}\" \"target-features\"=\"{features}\" }}\n\
+             !0 = !{{}}\n"
+        );
+        let mut modules = vec![(0, prelude); (bytes / FEWEST_BYTES_IN_A_PART).clamp(1, most)];
+        for (declaration, definition) in &self.functions {
+            let emptiest = (0..modules.len()).min_by_key(|it| modules[*it].0).unwrap_or(0);
+            modules[emptiest].0 += definition.len();
+            for (number, (_, text)) in modules.iter_mut().enumerate() {
+                let _ = text.write_str(if number == emptiest { definition } else { declaration });
+            }
+        }
+        modules.into_iter().map(|module| module.1).collect()
+    }
+}

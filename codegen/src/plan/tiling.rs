@@ -1,0 +1,221 @@
+//! Chooses a nest's loops, and the tile of each that one vector covers.
+//!
+//! A tile may span several axes. So `[n, 3]` fills its vectors as well as `[3 * n]` does, and a transpose moves
+//! squares. The choice depends on the shapes and the CPU alone.
+
+use super::{
+    access::{Access, Accesses, Kind, reads_as_one},
+    steps::{Loop, Nest, Root},
+};
+use crate::{
+    graph::{Graph, Op},
+    view::strides,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+const MOST_REGISTERS: usize = 4;
+/// Of a dependent add.
+const LATENCY: f32 = 4.0;
+
+/// All that the choice depends on, so that equal nests share it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Problem {
+    loops: Vec<Loop>,
+    /// With a stride for each loop.
+    accesses: Vec<Access>,
+    rules: Vec<Rule>,
+    /// How many elements a register holds.
+    width: usize,
+    cost: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Rule {
+    Any,
+    /// No element may be visited twice.
+    Divides,
+    OneByOne,
+}
+
+pub struct Tiler {
+    vector_bytes: usize,
+    solved: FxHashMap<Problem, (Vec<Loop>, u64)>,
+}
+
+/// For each loop, where each lane of a tile is along it.
+pub fn lane_positions(loops: &[Loop]) -> Vec<Vec<i64>> {
+    let lanes: usize = loops.iter().map(|it| it.tile).product();
+    let along = |at: usize| {
+        let inner: usize = loops[at + 1..].iter().map(|it| it.tile).product();
+        (0..lanes).map(|lane| (lane / inner % loops[at].tile) as i64).collect()
+    };
+    (0..loops.len()).map(along).collect()
+}
+
+/// The fewest stretches of at most `width` that have all these offsets, each as its first and its last.
+pub fn windows(offsets: &[i64], width: usize) -> Vec<[i64; 2]> {
+    let (mut sorted, mut windows) = (offsets.to_vec(), Vec::<[i64; 2]>::new());
+    sorted.sort_unstable();
+    for offset in sorted {
+        match windows.last_mut().filter(|[first, _]| offset - first < width as i64) {
+            Some([_, last]) => *last = offset,
+            None => windows.push([offset; 2]),
+        }
+    }
+    windows
+}
+
+impl Tiler {
+    pub fn new(vector_bytes: usize) -> Self {
+        Self { vector_bytes, solved: FxHashMap::default() }
+    }
+
+    pub fn tile(&mut self, graph: &Graph, nest: &mut Nest) {
+        let (inputs, whole) = (nest.inputs(graph), &graph[nest.inputs(graph)[0]]);
+        let shape = &whole.shape;
+        let reduced = match nest.root {
+            Root::Reduce(node) => if let Op::Reduce { axes, .. } = &graph[node].op { &axes[..] } else { &[] },
+            _ => &[],
+        };
+        let axes = (0..shape.len()).filter(|axis| shape[*axis] > 1);
+        let loops = axes.map(|axis| Loop { axis, length: shape[axis], tile: shape[axis], is_reduced: reduced.contains(&axis) });
+        if whole.count() == 1 || (nest.is_inline && !matches!(nest.root, Root::Update(_))) {
+            (nest.loops, nest.cycles) = (loops.collect(), nest.cost as u64);
+            return;
+        }
+
+        let (leaves, mut known) = (FxHashSet::from_iter(nest.leaves.iter().map(|leaf| leaf.0)), Accesses::default());
+        let each = Vec::from_iter(inputs.iter().map(|input| known.of(graph, *input, &|it| leaves.contains(&it))));
+        let mut accesses = each.concat();
+        let kept = Vec::from_iter((0..shape.len()).map(|axis| if reduced.contains(&axis) { 1 } else { shape[axis] }));
+        let (mut written, mut rule) = (strides(&kept), vec![Rule::Any; shape.len()]);
+        if !nest.commutes(graph) {
+            reduced.iter().for_each(|axis| rule[*axis] = Rule::OneByOne);
+        }
+        if let Root::Update(node) = nest.root
+            && let Op::Update { strides, fold, .. } = &graph[node].op
+        {
+            written.clone_from(strides);
+            let places = each[inputs.len() - 2..].concat();
+            for (axis, rule) in rule.iter_mut().enumerate() {
+                let moves = strides[axis] == 0 || places.iter().any(|it| it.strides[axis] != 0);
+                *rule = [Rule::Any, Rule::Divides, Rule::OneByOne][if moves { 2 } else { usize::from(fold.is_some()) }];
+            }
+        }
+        accesses.push(Access { kind: Kind::Write, strides: written });
+        accesses.sort_unstable();
+        accesses.dedup();
+
+        let mut joined = Vec::<Loop>::new();
+        for (number, inner) in loops.enumerate() {
+            let is_one_with = |outer: &mut Loop| {
+                (outer.is_reduced, rule[outer.axis]) == (inner.is_reduced, rule[inner.axis])
+                    && reads_as_one(&accesses, [outer.axis, inner.axis], shape)
+                    // Workers may share an update's first axis only.
+                    && (number > 1 || !matches!(nest.root, Root::Update(_)) || rule[inner.axis] != Rule::OneByOne)
+            };
+            let length = inner.length * joined.pop_if(is_one_with).map_or(1, |outer| outer.length);
+            joined.push(Loop { length, ..inner });
+        }
+        let along_loops = |it: &Access| Access { kind: it.kind, strides: joined.iter().map(|at| it.strides[at.axis]).collect() };
+        let values = nest.leaves.iter().map(|leaf| &leaf.0).filter(|leaf| graph[**leaf].count() > 1).chain(&nest.outputs);
+        let problem = Problem {
+            accesses: accesses.iter().map(along_loops).collect(),
+            rules: joined.iter().map(|it| rule[it.axis]).collect(),
+            width: self.vector_bytes / values.map(|it| graph[*it].element.bytes()).fold(4, usize::max),
+            cost: nest.cost.next_power_of_two(),
+            loops: joined.iter().map(|it| Loop { tile: 1, ..*it }).collect(),
+        };
+        let (loops, cycles) = self.solved.entry(problem).or_insert_with_key(Problem::solve).clone();
+        let bytes: usize = nest.leaves.iter().map(|it| &it.0).chain(&nest.outputs).map(|it| graph[*it].bytes().min(8 * whole.count())).sum();
+        (nest.loops, nest.cycles) = (loops, cycles.max(bytes as u64 / 32));
+    }
+}
+
+impl Problem {
+    fn solve(&self) -> (Vec<Loop>, u64) {
+        let most = MOST_REGISTERS * self.width;
+        let extents = |at: usize, room: usize| {
+            let length = self.loops[at].length;
+            let fits = move |tile: &usize| match self.rules[at] {
+                Rule::Any => tile.is_power_of_two() || *tile == length,
+                Rule::Divides => length.is_multiple_of(*tile),
+                Rule::OneByOne => *tile == 1,
+            };
+            (1..=room.min(length)).filter(fits)
+        };
+        let with = |loops: &[Loop], at: usize, tile| {
+            let mut loops = loops.to_vec();
+            loops[at].tile = tile;
+            loops
+        };
+        // Some last axes whole or the very last in part, with a part of any one other.
+        let (mut candidates, mut bases) = (Vec::new(), vec![self.loops.clone()]);
+        let mut whole = self.loops.clone();
+        for at in (0..whole.len()).rev() {
+            whole[at].tile = whole[at].length;
+            if self.rules[at] == Rule::OneByOne || whole.iter().map(|it| it.tile).product::<usize>() > most {
+                break;
+            }
+            bases.push(whole.clone());
+        }
+        let last = self.loops.len() - 1;
+        bases.extend(extents(last, self.width).filter(|tile| *tile >= 4).map(|tile| with(&self.loops, last, tile)));
+        for base in bases {
+            let room = most / base.iter().map(|it| it.tile).product::<usize>();
+            for at in (0..base.len()).rev().filter(|at| base[*at].tile == 1) {
+                candidates.extend(extents(at, room).skip(1).map(|tile| with(&base, at, tile)));
+            }
+            candidates.push(base);
+        }
+        let priced = candidates.into_iter().map(|loops| (self.cycles(&loops), loops));
+        let (cycles, loops) = priced.min_by(|left, right| left.0.total_cmp(&right.0)).expect("one lane always works");
+        (loops, cycles as u64)
+    }
+
+    fn cycles(&self, loops: &[Loop]) -> f32 {
+        let (positions, lanes) = (lane_positions(loops), loops.iter().map(|it| it.tile).product::<usize>());
+        let registers = lanes.div_ceil(self.width) as f32;
+        let count = |is_reduced: bool, of: fn(&Loop) -> usize| {
+            loops.iter().filter(|it| it.is_reduced == is_reduced).map(of).product::<usize>() as f32
+        };
+        // A longer body takes longer to compile, so it has to gain something.
+        let (mut each_trip, mut each_result) = (1.0 + registers * self.cost as f32 * (0.4 + 0.02 * registers), 0.0);
+        for access in &self.accesses {
+            let offset = |lane: usize| positions.iter().zip(&access.strides).map(|(at, stride)| at[lane] * stride).sum();
+            let mut offsets = Vec::<i64>::from_iter((0..lanes).map(offset));
+            let is_uniform = offsets.iter().all(|offset| *offset == 0);
+            match access.kind {
+                Kind::Write => {
+                    offsets.sort_unstable();
+                    offsets.dedup();
+                    let runs = offsets.chunk_by(|a, b| a + 1 == *b).map(|run| run.len());
+                    let stores: usize = runs.map(|run| run / self.width + (run % self.width).count_ones() as usize).sum();
+                    each_result += 1.5 * stores as f32 - 0.5 * registers.min(stores as f32);
+                }
+                _ if is_uniform => each_trip += 0.3,
+                Kind::Indirect => each_trip += 1.5 * lanes as f32,
+                Kind::Position => {
+                    let is_fixed = loops.iter().zip(&access.strides).all(|(it, stride)| *stride == 0 || it.trips() == 1);
+                    each_trip += registers * if is_fixed { 0.3 } else { 1.5 };
+                }
+                Kind::Read => {
+                    for part in offsets.chunks(self.width) {
+                        let is_run = part.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+                        each_trip += if is_run { 0.5 } else { 1.2 * windows(part, self.width).len() as f32 };
+                    }
+                    // What strides through memory uses only part of each cache line that it fetches.
+                    let innermost = loops.iter().rposition(|it| it.trips() > 1 && (it.is_reduced || count(true, |it| it.trips()) == 1.0));
+                    if innermost.is_some_and(|at| (access.strides[at] * loops[at].tile as i64).abs() > 8 * self.width as i64) {
+                        each_trip += 1.0 + windows(&offsets, self.width).len() as f32;
+                    }
+                }
+            }
+        }
+        if loops.iter().any(|it| it.is_reduced) {
+            each_trip = each_trip.max(LATENCY);
+            each_result += 2.0 * registers.min(count(true, |it| it.tile) - 1.0) + 3.0 * count(true, |it| it.tile).log2();
+        }
+        count(false, |it| it.trips()) * (each_result + each_trip * count(true, |it| it.trips()))
+    }
+}

@@ -1,0 +1,79 @@
+//! The `libIREECompiler.so` that has loaded us, with the functions that it lists only in its `.symtab`.
+
+use object::{Object, ObjectSymbol};
+use std::{
+    error::Error,
+    ffi::{CStr, OsStr, c_void},
+    fs::File,
+    mem::MaybeUninit,
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    sync::OnceLock,
+};
+
+#[derive(Clone, Copy)]
+pub enum Hidden {
+    Revision,
+    RegisterPlugin,
+    CreateContext,
+    DisposeContext,
+    WrapText,
+    Parse,
+    OpenStream,
+    WriteBitcode,
+    CloseStream,
+}
+
+/// In the order of [`Hidden`].
+const SYMBOLS: [&str; 9] = [
+    "_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev",
+    "_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE",
+    "LLVMContextCreate",
+    "LLVMContextDispose",
+    "LLVMCreateMemoryBufferWithMemoryRangeCopy",
+    "LLVMParseIRInContext",
+    "_ZN4llvm14raw_fd_ostreamC1EibbNS_11raw_ostream11OStreamKindE",
+    "_ZN4llvm18WriteBitcodeToFileERKNS_6ModuleERNS_11raw_ostreamEbPKNS_18ModuleSummaryIndexEbPSt5arrayIjLm5EE",
+    "_ZN4llvm14raw_fd_ostreamD1Ev",
+];
+
+pub struct CompilerLibrary {
+    pub path: PathBuf,
+    addresses: [usize; SYMBOLS.len()],
+}
+
+impl CompilerLibrary {
+    pub fn get() -> Result<&'static Self, String> {
+        static LIBRARY: OnceLock<Result<CompilerLibrary, String>> = OnceLock::new();
+        LIBRARY.get_or_init(|| Self::find().map_err(|error| error.to_string())).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn address(&self, function: Hidden) -> usize {
+        self.addresses[function as usize]
+    }
+
+    fn find() -> Result<Self, Box<dyn Error>> {
+        let mut library = MaybeUninit::<libc::Dl_info>::uninit();
+        // SAFETY: `dladdr` fills `library` when it succeeds, and the path lives as long as the library.
+        let (path, base) = unsafe {
+            if libc::dladdr(mlir_sys::mlirOpPassManagerAddOwnedPass as *const c_void, library.as_mut_ptr()) == 0 {
+                return Err("cannot find the IREE compiler library in this process".into());
+            }
+            let library = library.assume_init();
+            (PathBuf::from(OsStr::from_bytes(CStr::from_ptr(library.dli_fname).to_bytes())), library.dli_fbase as usize)
+        };
+        // SAFETY: the loader maps this same file, so the process already relies on it not changing.
+        let bytes = unsafe { memmap2::Mmap::map(&File::open(&path)?)? };
+        let mut addresses = [0; SYMBOLS.len()];
+        for symbol in object::File::parse(&*bytes)?.symbols() {
+            let name = symbol.name_bytes().unwrap_or_default();
+            if let Some(index) = SYMBOLS.iter().position(|wanted| wanted.as_bytes() == name) {
+                addresses[index] = base + symbol.address() as usize;
+            }
+        }
+        if addresses.contains(&0) {
+            return Err(format!("{} is stripped or unsupported; use iree-base-compiler from PyPI", path.display()).into());
+        }
+        Ok(Self { path, addresses })
+    }
+}

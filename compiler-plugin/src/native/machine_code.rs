@@ -1,0 +1,73 @@
+//! Has the compiler's own LLVM make a shared object of LLVM IR. That is reachable as its linker's link-time
+//! optimizer, which takes bitcode and a list of passes.
+
+use crate::compiler_library::{CompilerLibrary, Hidden};
+use codegen::{Library, Target};
+use std::{
+    error::Error,
+    ffi::{CStr, c_char, c_int, c_void},
+    fs::{self, File},
+    mem::transmute,
+    os::fd::IntoRawFd,
+    path::{Path, PathBuf},
+    process::Command,
+    ptr, thread,
+};
+
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+/// The code is vectorised and unrolled already.
+const PASSES: &str = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+pub fn compile(library: &Library, target: &Target) -> Result<Vec<u8>> {
+    let (compiler, folder) = (CompilerLibrary::get()?, tempfile::tempdir()?);
+    let modules = library.modules(target, thread::available_parallelism().map_or(1, usize::from));
+    if let Some(kept) = std::env::var_os("IREE_COLLECTIVES_DUMP_LLVM") {
+        fs::write(kept, library.modules(target, 1).concat())?;
+    }
+    let prepare = |number: usize, text: &str| -> Result<PathBuf> {
+        let [bitcode, object] = ["bc", "o"].map(|extension| folder.path().join(format!("{number}.{extension}")));
+        write_bitcode(compiler, text, &bitcode)?;
+        if modules.len() == 1 { Ok(bitcode) } else { link(compiler, &["-r"], &[bitcode], &object).map(|()| object) }
+    };
+    let inputs = thread::scope(|scope| {
+        let threads = Vec::from_iter(modules.iter().enumerate().map(|(number, text)| scope.spawn(move || prepare(number, text))));
+        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect::<Result<Vec<_>>>()
+    })?;
+    let output = folder.path().join("code.so");
+    link(compiler, &["-shared", "--no-undefined", "--hash-style=sysv", "--strip-debug"], &inputs, &output)?;
+    Ok(fs::read(output)?)
+}
+
+fn link(compiler: &CompilerLibrary, flags: &[&str], inputs: &[PathBuf], output: &Path) -> Result<()> {
+    let linker = compiler.path.with_file_name("iree-lld");
+    let mut command = Command::new(&linker);
+    command.args(["-flavor", "gnu", "--threads=1", "--disable-verify", &format!("--lto-newpm-passes={PASSES}")]);
+    let done = command.args(flags).args(inputs).arg("-o").arg(output).output();
+    let done = done.map_err(|error| format!("cannot start {}: {error}", linker.display()))?;
+    let said = String::from_utf8_lossy(&done.stderr);
+    done.status.success().then_some(()).ok_or_else(|| Vec::from_iter(said.lines().take(3)).join("; ").into())
+}
+
+fn write_bitcode(compiler: &CompilerLibrary, text: &str, path: &Path) -> Result<()> {
+    type Handle = *mut c_void;
+    let (file, at) = (File::create(path)?, |function| compiler.address(function));
+    // More room than an `llvm::raw_fd_ostream` takes.
+    let (mut stream, mut module, mut message) = ([0usize; 64], ptr::null_mut(), ptr::null_mut());
+    // SAFETY: each name fixes its signature in the one release that we accept. The context owns the module, the parser
+    // takes the buffer, and the stream takes the file.
+    unsafe {
+        let context = transmute::<usize, extern "C" fn() -> Handle>(at(Hidden::CreateContext))();
+        let wrap = transmute::<usize, extern "C" fn(*const u8, usize, *const c_char) -> Handle>(at(Hidden::WrapText));
+        let parse = transmute::<usize, extern "C" fn(Handle, Handle, *mut Handle, *mut *mut c_char) -> c_int>(at(Hidden::Parse));
+        if parse(context, wrap(text.as_ptr(), text.len(), c"generated".as_ptr()), &mut module, &mut message) != 0 {
+            return Err(format!("this is a bug in the plugin: {}", CStr::from_ptr(message).to_string_lossy()).into());
+        }
+        let (stream, none) = (stream.as_mut_ptr().cast(), ptr::null_mut());
+        transmute::<usize, extern "C" fn(Handle, c_int, bool, bool, c_int)>(at(Hidden::OpenStream))(stream, file.into_raw_fd(), true, false, 0);
+        transmute::<usize, extern "C" fn(Handle, Handle, bool, Handle, bool, Handle)>(at(Hidden::WriteBitcode))(module, stream, false, none, false, none);
+        transmute::<usize, extern "C" fn(Handle)>(at(Hidden::CloseStream))(stream);
+        transmute::<usize, extern "C" fn(Handle)>(at(Hidden::DisposeContext))(context);
+    }
+    Ok(())
+}

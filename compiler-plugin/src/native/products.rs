@@ -1,0 +1,30 @@
+//! The products and convolutions that no kernel has taken, as sums over views.
+
+use crate::{ir::Op, legalize};
+use codegen::{Builder, ScalarOp, Type, Value, View};
+use manifest::Loop;
+
+pub fn translate(builder: &mut Builder, op: Op, operands: [Value; 2], result: &Type) -> Option<Value> {
+    let ([left, right, sums], loops) = legalize::product_loops(op)?;
+    let (mut kept, terms): (Vec<Loop>, Vec<Loop>) = loops.into_iter().partition(|it| it.result.is_some());
+    let length = |it: &Loop| it.result.map_or_else(|| it.right.map_or(1, |axis| right[axis]), |axis| sums[axis]);
+    kept.sort_by_key(|it| it.result);
+    // Vectors run best along the last axis, so that should be one that is last in memory too.
+    let is_last = |axis: Option<usize>, shape: &[usize]| axis.is_some_and(|axis| shape[axis + 1..].iter().all(|it| *it == 1));
+    let last = kept.iter().rposition(|it| length(it) > 1).filter(|at| is_last(kept[*at].left, &left) || is_last(kept[*at].right, &right));
+    let first_term = last.unwrap_or(kept.len());
+    let loops = [&kept[..first_term], &terms, &kept[first_term..]].concat();
+
+    let shape = Vec::from_iter(loops.iter().map(length));
+    let factors = [(0, &left), (1, &right)].map(|(side, stored)| {
+        let mut view = View::along(stored.iter().map(|_| None), loops.len());
+        for (steps, it) in view.steps.iter_mut().zip(&loops) {
+            [it.left, it.right][side].into_iter().for_each(|axis| steps[axis] = [it.step, 1][side] as i64);
+        }
+        let operand = builder.reshape(operands[side], stored);
+        builder.view(operand, view, &shape)
+    });
+    let (products, zero) = (builder.apply(ScalarOp::Multiply, &factors), builder.scalar(result.element, 0));
+    let total = builder.reduce_by(ScalarOp::Add, products, zero, &Vec::from_iter(first_term..first_term + terms.len()));
+    Some(builder.reshape(total, &result.shape))
+}

@@ -1,0 +1,67 @@
+//! Ops that move elements to places that are known now.
+
+use super::values::{Described, Parts};
+use crate::ir::{Edges, Op};
+use codegen::{Builder, Type, Value, View};
+
+/// `name` is without the dialect.
+pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], result: &Described) -> Option<Parts> {
+    let (Type { element, shape }, rank) = (&result.part, result.part.shape.len());
+    let view = match name {
+        "constant" => return constant(builder, op, result),
+        "iota" => {
+            let (real, zero) = (builder.iota(*element, shape, op.integer("iota_dimension")? as usize), builder.scalar(*element, 0));
+            return Some([real, builder.spread(zero, shape)][..result.parts().len()].to_vec());
+        }
+        "get_dimension_size" => {
+            let length = builder[operands[0][0]].shape[op.integer("dimension")? as usize];
+            return Some(vec![builder.whole_number(*element, length as i128)]);
+        }
+        "reshape" => return Some(operands[0].iter().map(|part| builder.reshape(*part, shape)).collect()),
+        "transpose" => return operands[0].iter().map(|part| Some(builder.transpose(*part, &op.list("permutation")?))).collect(),
+        "concatenate" => {
+            let pieces = |part: usize| Vec::from_iter(operands.iter().map(|operand| operand[part]));
+            return (0..operands[0].len()).map(|part| Some(builder.concatenate(&pieces(part), op.integer("dimension")? as usize))).collect();
+        }
+        "pad" => {
+            let lists = [op.signed_list("edge_padding_low")?, op.signed_list("edge_padding_high")?, op.signed_list("interior_padding")?];
+            let edges = Vec::from_iter((0..rank).map(|it| Edges { low: lists[0][it], high: lists[1][it], interior: lists[2][it] as usize }));
+            return Some(operands[0].iter().zip(&operands[1]).map(|(part, fill)| pad(builder, *part, *fill, &edges)).collect());
+        }
+        "broadcast_in_dim" => View::along(op.list("broadcast_dimensions")?.into_iter().map(Some), rank),
+        "broadcast" => View::along((op.list("broadcast_sizes")?.len()..rank).map(Some), rank),
+        "slice" => {
+            let mut view = View { origin: op.signed_list("start_indices")?, ..View::identity(rank) };
+            op.signed_list("strides")?.into_iter().enumerate().for_each(|(axis, stride)| view.steps[axis][axis] = stride);
+            view
+        }
+        "reverse" => {
+            let mut view = View::identity(rank);
+            op.list("dimensions")?.into_iter().for_each(|axis| (view.origin[axis], view.steps[axis][axis]) = (shape[axis] as i64 - 1, -1));
+            view
+        }
+        _ => return None,
+    };
+    Some(operands[0].iter().map(|part| builder.view(*part, view.clone(), shape)).collect())
+}
+
+pub fn pad(builder: &mut Builder, mut value: Value, fill: Value, edges: &[Edges]) -> Value {
+    let mut ends = Vec::from_iter(edges.iter().map(|it| [it.low, it.high]));
+    for (axis, edges) in edges.iter().enumerate() {
+        if edges.interior > 0 && builder[value].shape[axis] > 1 {
+            value = builder.spread_out(value, fill, axis, edges.interior);
+            ends[axis][1] -= edges.interior as i64;
+        }
+    }
+    builder.pad(value, fill, &ends)
+}
+
+fn constant(builder: &mut Builder, op: Op, result: &Described) -> Option<Parts> {
+    let (element, count) = (result.part.element, result.parts().len());
+    let (bytes, is_splat) = op.dense_bytes(count * element.bytes())?;
+    let stored = if is_splat { Described { part: Type::new(element, &[]), ..*result } } else { result.clone() };
+    // A true splat may have every bit of its byte set.
+    let truth = [bytes.first().map_or(0, |byte| byte & 1)];
+    let packed = builder.constant(stored.packed(), if is_splat && element.bits() == 1 { &truth } else { bytes });
+    Some(stored.unpack(builder, packed).into_iter().map(|part| builder.spread(part, &result.part.shape)).collect())
+}

@@ -1,0 +1,133 @@
+//! A module whose functions are machine code, which the runtime calls without IREE's VM.
+//!
+//! The vmfb has two VM functions that each give a buffer: [`CODE`], an ELF shared object without imports, and
+//! [`CONSTANTS`]. Function `n` of [`Native::functions`] is the symbol `function_n`, an
+//! `extern "C" fn(slots: *mut usize) -> i32` that gives 0 unless the runtime has told it to stop.
+//!
+//! The code finds all memory through its table of [slots](slot). A *reference* is two words: a slot's number, and an
+//! offset in bytes from the address in that slot. Stored vmfbs depend on every name and number in this file.
+
+use crate::{
+    kernel::{KernelCall, MathFunction},
+    operation::{Kind, Reducer, Scalar},
+    tensor::TensorType,
+};
+use serde::{Deserialize, Serialize};
+
+pub const CODE: &str = "__native_code";
+pub const CONSTANTS: &str = "__native_constants";
+/// The code may read this many bytes before and after any tensor, and ignores what it finds there.
+pub const SLACK_BYTES: usize = 512;
+
+/// What the table starts with.
+pub mod slot {
+    pub const SCRATCH: usize = 0;
+    pub const CONSTANTS: usize = 1;
+    /// For the runtime's own use.
+    pub const CONTEXT: usize = 2;
+    /// `fn(slots, site: usize, references, nest: Option<Nest>) -> i32` does a [`Site`](super::Site)'s work.
+    /// A `Nest` is a `fn(slots, references, first_unit: usize, end_unit: usize)`.
+    pub const SERVE: usize = 3;
+    /// `fn(function: usize, x: *mut f64, y: *const f64, count: usize)` applies one of
+    /// [`LIBRARY_FUNCTIONS`](super::LIBRARY_FUNCTIONS) in place.
+    pub const MATH: usize = 4;
+    /// The arguments start here. The results follow, and then slots of the code's own.
+    pub const PORTS: usize = 5;
+}
+
+pub const LIBRARY_FUNCTIONS: [MathFunction; 6] = {
+    use MathFunction::*;
+    [Cbrt, Cos, Power, Remainder, Sin, Tan]
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Native {
+    pub functions: Vec<NativeFunction>,
+    pub sites: Vec<Site>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NativeFunction {
+    pub name: String,
+    pub arguments: Vec<TensorType>,
+    pub results: Vec<(TensorType, Storage)>,
+    pub scratch_bytes: usize,
+    pub slots: usize,
+}
+
+/// Where a function leaves a result.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    /// In a buffer that the runtime allocates.
+    New,
+    Argument(usize),
+    EarlierResult(usize),
+}
+
+/// A place where the code calls the runtime.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Site {
+    pub work: Work,
+    /// As `file:line:column`, or empty.
+    pub location: String,
+}
+
+/// Each lists its references.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Work {
+    /// The nest's own. Its units are independent, so workers may share them. `cycles` estimates the whole.
+    Nest { name: String, units: usize, cycles: u64 },
+    /// `(operands…, results…)`, whose shapes are all static.
+    Kernel(KernelCall),
+    /// `(source, target)`
+    Copy { bytes: usize },
+    /// `(homes…)`: a loop has passed these buffers round among the slots from `first_slot` on. This moves the
+    /// contents of each slot to its home. The last `spares` hold nothing that is needed.
+    Restore { first_slot: usize, count: usize, spares: usize, bytes: usize },
+    /// Nothing, unless the job has failed.
+    Poll,
+    /// An outermost loop starts, and ends.
+    Enter,
+    Leave,
+    /// `(operand, [root: i32], result)`
+    Exchange(Transfer),
+    /// `(id: i32)`
+    ReplicaId,
+    PartitionId,
+    /// `(root: i32, answer: i1)`
+    IsRoot { grouping: usize },
+    /// `(tensor)`
+    Read { stream: usize },
+    Write { stream: usize },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Transfer {
+    pub kind: Kind,
+    pub grouping: usize,
+    pub reducer: Option<Reducer>,
+    pub scalar: Scalar,
+    /// In the operand and in the result.
+    pub counts: [usize; 2],
+    pub route: Option<Route>,
+    /// The operand's type, for people to read.
+    pub operand: String,
+}
+
+/// Who sends to whom in a `send_recv`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    /// Whether the ids are partitions, not replicas.
+    pub across_partitions: bool,
+    /// (source, target)
+    pub pairs: Vec<(usize, usize)>,
+    pub sends: bool,
+    pub receives: bool,
+}
