@@ -1,8 +1,10 @@
 """Tells the job, as far as Python knows it, whether this process is exiting with a failure."""
 
 import atexit
+import contextlib
 import sys
 import threading
+from types import TracebackType
 
 from . import _native
 
@@ -17,7 +19,24 @@ def note(cause: BaseException | None) -> None:
         _status = code % 256 if isinstance(code, int) else int(code is not None)
 
 
-@atexit.register
+def go_first() -> None:
+    """Has the job hear of the exit before anything that has registered for it so far."""
+    atexit.register(_prepare)
+
+
 def _prepare() -> None:
     has_raised = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
     _native.prepare_to_exit(_status or int(has_raised), "mpi4py.MPI" in sys.modules)
+
+
+def _show_once(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    """Every process raises the job's failure, and their output goes to one place."""
+    if not isinstance(error, RuntimeError) or hasattr(sys, "ps1") or _native.claim_failure(str(error)):
+        _show(kind, error, traceback)
+
+
+_show, sys.excepthook = sys.excepthook, _show_once
+go_first()

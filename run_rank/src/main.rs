@@ -19,9 +19,9 @@ mod site;
 mod staging;
 mod steps;
 mod streams;
-mod trace;
 mod whole_array;
 
+use engine::{Engine, Exit};
 use hal::{Job, JobOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
@@ -38,9 +38,6 @@ use std::{
     time::{Duration, Instant},
 };
 use steps::Preemption;
-
-/// A launcher ends the job at the first exit, so the others leave that to the process that reports.
-const REPORTERS_HEAD_START: Duration = Duration::from_secs(1);
 
 fn main() {
     let is_first = hal::launched_process().is_none_or(|process| process == 0);
@@ -68,12 +65,13 @@ fn main() {
     let (joined, shared) = (job.clone(), preemption.clone());
     thread::spawn(move || {
         let work = || {
-            let job = Job::join(JobOptions::default().backend(options.backend).timeout(options.timeout()))
-                .map_err(hal::Error::from)?;
+            let job = Engine::get().join(JobOptions::default().backend(options.backend).timeout(options.timeout()))?;
             let job = joined.get_or_init(|| job);
             run::run(job, &options, &shared)?;
-            job.leave()?;
-            Ok(hal::shut_down_mpi(options.timeout())?)
+            let exit = Exit::of(Engine::get());
+            exit.leave_job()?;
+            job.failure().map_or(Ok(()), Err)?;
+            Ok(exit.shut_down_mpi(options.timeout())?)
         };
         finish.send(work())
     });
@@ -120,7 +118,7 @@ fn catch_signals() -> Arc<AtomicUsize> {
 
 /// Ends the job on every process, with one message from one of them.
 fn fail(job: Option<&Job>, error: anyhow::Error, code: i32) -> ! {
-    staging::abandon_all();
+    files::abandon_all();
     let failure = match (job, error.downcast_ref()) {
         (Some(job), _) => job.fail(format!("{error:#}")),
         (None, Some(hal::Error::Failed(failure))) => failure.clone(),
@@ -137,7 +135,7 @@ fn report(message: impl Display, code: i32) -> ! {
 
 fn exit_quietly(code: i32) -> ! {
     if code != 0 {
-        thread::sleep(REPORTERS_HEAD_START);
+        Exit::let_reporter_speak();
     }
     process::exit(code)
 }

@@ -5,11 +5,11 @@ use crate::{
     cli::Options,
     shards,
     site::{Purpose, Site},
-    staging::StagedFile,
     whole_array::Writer,
 };
 use anyhow::{Context, Result};
 use arrays::{Placement, npy::encode_header, safetensors};
+use files::StagedFile;
 use hal::{Function, Job, Rank, Tensor};
 use std::{
     collections::{BTreeMap, HashMap},

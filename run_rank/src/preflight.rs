@@ -3,11 +3,11 @@
 use crate::{
     binding::{Binding, Source},
     cli::Options,
-    shards,
-    staging::{self, resolve},
+    shards, staging,
 };
 use anyhow::{Result, bail};
 use arrays::safetensors::Archive;
+use files::resolve;
 use hal::{Function, Job, Patience, Rank};
 use serde::{Deserialize, Serialize};
 use std::{collections::HashMap, path::Path};

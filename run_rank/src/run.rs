@@ -9,15 +9,16 @@ use crate::{
     outputs::Outputs,
     preflight, shards,
     site::Site,
-    staging::{self, StagedFile},
+    staging,
     steps::{Pause, Plan, Preemption},
     streams::Streams,
-    trace::{self, RankProfile},
 };
 use anyhow::{Result, ensure};
-use hal::{Function, Job, Module, Patience, Program, Rank, Session, SessionOptions};
+use engine::{Engine, RankProfile};
+use files::StagedFile;
+use hal::{Function, Job, Module, Patience, Program, Rank, SessionOptions};
 use std::{
-    fmt,
+    fmt, io,
     sync::{Arc, Mutex, PoisonError, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -40,9 +41,10 @@ pub fn run(job: &Job, options: &Options, preemption: &Arc<Preemption>) -> Result
     preflight::check_agreement(job, options, function)?;
     let ranks = rank_count(job, options, &module)?;
     let wanted = SessionOptions::default().ranks(ranks).driver(options.driver).workers(options.workers);
-    let session = Session::new(job, &module, wanted.times_computations(options.profile.is_some()))?;
-    let (program, binding) = (session.program(), Binding::new(options, function)?);
-    preflight::check_outputs(options, &binding, session.ranks())?;
+    let program =
+        &Engine::get().load(job, options.backend, &module, wanted.times_computations(options.profile.is_some()))?;
+    let binding = Binding::new(options, function)?;
+    preflight::check_outputs(options, &binding, program.members().len())?;
 
     let identity = || identity(program, &module, function, options, &binding);
     let open = |folder| Checkpoint::open(job, folder, identity(), options.step_count());
@@ -57,7 +59,8 @@ pub fn run(job: &Job, options: &Options, preemption: &Arc<Preemption>) -> Result
         carries: binding.carries,
         saves: checkpoint.is_some().then(|| (options.checkpoint_every, preemption.clone())),
     });
-    let trace_file = options.profile.as_deref().filter(|_| job.process() == 0).map(StagedFile::create).transpose()?;
+    // A profile that cannot be written is refused before the run.
+    options.profile.as_deref().filter(|_| job.process() == 0).map(StagedFile::create).transpose()?;
     job.all_gather("open its files", Patience::UntilTimeout, &())?;
 
     let start = |arguments: Vec<_>| Progress {
@@ -77,15 +80,14 @@ pub fn run(job: &Job, options: &Options, preemption: &Arc<Preemption>) -> Result
     if options.benchmark.is_some() {
         benchmark::report(job, function, times.clone())?;
     }
-    if profiles {
+    if let Some(path) = &options.profile {
         let recorded = program.run(|rank| anyhow::Ok((rank.finish_profile(), rank.finish_timing_computations())))?;
         let profile = |((collectives, computations), times): (_, Vec<Duration>)| RankProfile {
             collectives,
             computations,
             busy: times.iter().sum(),
         };
-        trace::report(job, trace_file.as_ref(), recorded.into_iter().zip(times).map(profile).collect())?;
-        staging::commit(job, &Vec::from_iter(&trace_file))?;
+        engine::write_profile(job, recorded.into_iter().zip(times).map(profile).collect(), path, io::stdout())?;
     }
     Ok(())
 }

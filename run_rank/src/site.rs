@@ -2,9 +2,10 @@
 
 use crate::{
     records::Records,
-    staging::{SHARED_FILESYSTEM, StagedFile},
+    staging::{SHARED_FILESYSTEM, create_shared},
 };
 use anyhow::{Result, ensure};
+use files::StagedFile;
 use hal::{Job, Patience, Program, Sharding, TensorType};
 use std::{cell::Cell, fs, os::unix::fs::MetadataExt, path::Path, sync::Arc};
 
@@ -44,7 +45,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn create_shared(&self, path: &Path) -> Result<Arc<StagedFile>> {
-        StagedFile::create_shared(self.job(), self.spans_hosts(), path).map(Arc::new)
+        create_shared(self.job(), self.spans_hosts(), path).map(Arc::new)
     }
 
     /// The journal, if there are checkpoints, and the next output's slot in it.

@@ -3,11 +3,11 @@
 use crate::{
     cli::{Options, StreamFile},
     site::{Purpose, Site},
-    staging::StagedFile,
     whole_array::{Reader, Writer},
 };
 use anyhow::{Result, bail};
 use arrays::Sequence;
+use files::StagedFile;
 use hal::{Direction, HostStreams, Job, Module, Rank, Stream, StreamError};
 
 enum End {

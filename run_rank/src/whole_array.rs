@@ -4,7 +4,6 @@ use crate::{
     cli::LaidOut,
     records::Records,
     site::{Purpose, Site},
-    staging::StagedFile,
 };
 use anyhow::{Context, Result, bail, ensure};
 use arrays::{
@@ -12,6 +11,7 @@ use arrays::{
     npy::{Array, encode_header, read_arrays},
     tuple,
 };
+use files::StagedFile;
 use hal::{ElementType, Job, Patience, Program, Rank, Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 use std::{

@@ -3,10 +3,12 @@
 JAX's own needs a server with an address and a port, and aborts the interpreter when a peer dies. This uses the job.
 """
 
+import atexit
 import collections
 import contextlib
 import itertools
 import json
+import threading
 import time
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +17,10 @@ import jax
 from .. import _native
 
 _BARRIERS, _EXITED = "iree_collectives/barriers/", "iree_collectives/exited/"
+_PREEMPTION = "iree_collectives/preemption/"
 _LONGEST_PAUSE = 0.1
+_NOTICE_POLL = 0.2
+_PROPOSAL_TIMEOUT_IN_MS = 300_000
 
 
 def _ask(verb: str, **fields: object) -> list[tuple[str, str]]:
@@ -31,16 +36,6 @@ def _attempts(timeout_in_ms: int) -> Iterator[None]:
     while (waited := time.monotonic() - start) < timeout_in_ms / 1000:
         time.sleep(min(waited / 4, _LONGEST_PAUSE))
         yield
-
-
-class Preemptions:
-    """Nothing listens for a notice, so as without `jax.distributed` no step is the one to stop at."""
-
-    def reached_sync_point(self, step_id: int) -> bool:
-        return False
-
-    def shutdown(self) -> None:
-        pass
 
 
 class Client:
@@ -113,3 +108,46 @@ class Client:
 
     def _exited(self) -> set[int]:
         return {int(key.removeprefix(_EXITED)) for key, _ in self.key_value_dir_get(_EXITED)}
+
+
+class Preemptions:
+    """Stands in for JAX's manager of preemptions. After SIGTERM to any process, all of them choose one step to stop at.
+
+    A thread in each watches for the notice, and proposes the step after the last that its process has asked about. The
+    greatest is chosen. Until the first question, SIGTERM ends a process as usual.
+    """
+
+    def __init__(self) -> None:
+        # Held from a proposal until the choice, so that no process goes past that.
+        self._lock = threading.Lock()
+        self._has_ended = threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._last_step = 0
+        self._chosen: int | None = None
+
+    def reached_sync_point(self, step_id: int) -> bool:
+        with self._lock:
+            self._last_step = step_id
+            if self._watcher is None:
+                _native.was_asked_to_terminate()
+                client = Client(jax.process_index(), jax.process_count())
+                self._watcher = threading.Thread(target=self._watch, args=[client], name="preemptions", daemon=True)
+                self._watcher.start()
+                atexit.register(self.shutdown)
+            return step_id == self._chosen
+
+    def shutdown(self) -> None:
+        self._has_ended.set()
+        if self._watcher is not None:
+            self._watcher.join(_NOTICE_POLL)
+
+    def _watch(self, client: Client) -> None:
+        # A failure of the job is raised by the next call that needs it.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            while not client.key_value_increment(f"{_PREEMPTION}notices", int(_native.was_asked_to_terminate())):
+                if self._has_ended.wait(_NOTICE_POLL):
+                    return
+            with self._lock:
+                client.key_value_set(f"{_PREEMPTION}steps/{jax.process_index()}", str(self._last_step + 1))
+                client.wait_at_barrier(_PREEMPTION, _PROPOSAL_TIMEOUT_IN_MS)
+                self._chosen = max(int(step) for _, step in client.key_value_dir_get(f"{_PREEMPTION}steps"))

@@ -11,7 +11,8 @@ from ..importer._jaxlib import ir
 
 # MLIR's name for the element type, and the shape. None for a token.
 Port = tuple[str, list[int]] | None
-HostFunction = Callable[[list[bytes]], list[Any]]
+# It takes each argument's bytes as a read-only buffer, which is no copy and may be kept.
+HostFunction = Callable[[list[Any]], list[Any]]
 
 
 def port_of(of_type: Any) -> Port:
@@ -30,7 +31,7 @@ def on_bytes(function: Callable[[Sequence[Any]], Sequence[Any]], ports: Sequence
     """A function of arrays of the types of `ports`, as the plugin calls it."""
     types = array_types(ports)
 
-    def call(arguments: list[bytes]) -> list[Any]:
+    def call(arguments: list[Any]) -> list[Any]:
         arrays = [np.ndarray(shape, dtype, data) for (dtype, shape), data in zip(types, arguments, strict=True)]
         return [shape_and_bytes(np.asarray(result)) for result in function(arrays)]
 

@@ -1,17 +1,23 @@
 //! The PJRT plugin, with Python as its compiler and its host.
 
-use crate::{buffer::HostArray, error::raised};
-use collectives::StoreRequest;
-use hal::Rank;
-use pjrt::{Body, Callback, Compiled, Compiler, Engine, Failure, HostFunction, Moves, Port};
-use pyo3::{
-    exceptions::PyKeyboardInterrupt,
-    ffi,
-    prelude::*,
-    pybacked::PyBackedBytes,
-    types::{PyBytes, PyList},
+use crate::{
+    buffer::{HostArray, TensorBytes},
+    error::{raised, to_python},
 };
-use std::sync::Arc;
+use collectives::StoreRequest;
+use engine::{
+    Body, Callback, Compiled, Compiler, Engine, Failure, HostBytes, HostFunction, MemoryKind, Moves, Port, View,
+    failure,
+};
+use hal::Rank;
+use pyo3::{exceptions::PyKeyboardInterrupt, ffi, prelude::*, pybacked::PyBackedBytes, types::PyList};
+use std::sync::{
+    Arc, LazyLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+/// Copying a result up to this size takes less time than taking the GIL again to release it.
+const MOST_BYTES_COPIED: usize = 32 << 10;
 
 /// A Python callable, which any thread may call.
 struct Function(Py<PyAny>);
@@ -24,6 +30,8 @@ struct Program {
     replicas: usize,
     arguments: Vec<Option<(String, Vec<usize>)>>,
     results: Vec<Option<(String, Vec<usize>)>>,
+    #[pyo3(default)]
+    result_memory_kinds: Vec<String>,
     donated: Vec<usize>,
     description: PyBackedBytes,
     identity: u64,
@@ -39,7 +47,11 @@ struct Program {
 /// A capsule with the `PJRT_Api`. `compile` takes a program and its options, and gives a `backend.Program`.
 #[pyfunction]
 pub fn pjrt_api(python: Python, compile: Py<PyAny>) -> PyResult<Bound<PyAny>> {
-    let api = pjrt::api(Box::new(Function(compile)));
+    // What jaxlib writes, jaxlib reads.
+    let version = python.import("jaxlib.mlir.dialects.stablehlo")?.call_method0("get_current_version")?;
+    let numbers = version.to_string().split('.').map(str::parse).collect::<Result<Vec<i64>, _>>().map_err(raised)?;
+    let version = numbers.try_into().map_err(|_| raised(format!("jaxlib's StableHLO has the version {version}")))?;
+    let api = pjrt::api(Box::new(Function(compile)), version);
     // SAFETY: the table and the name last for ever.
     unsafe { Bound::from_owned_ptr_or_err(python, ffi::PyCapsule_New(api, c"pjrt_c_api".as_ptr(), None)) }
 }
@@ -49,14 +61,25 @@ pub fn pjrt_api(python: Python, compile: Py<PyAny>) -> PyResult<Bound<PyAny>> {
 pub fn ask_store(python: Python, request: &str) -> PyResult<Vec<(String, String)>> {
     let request: StoreRequest = serde_json::from_str(request).map_err(raised)?;
     let job =
-        Engine::running().ok_or_else(|| raised("this process has not started the ranks"))?.job().map_err(raised)?;
-    python.detach(|| job.ask_store(request)).map_err(raised)
+        Engine::existing().and_then(Engine::job).ok_or_else(|| raised("this process has not started the ranks"))?;
+    python.detach(|| job.ask_store(request)).map_err(|error| to_python(error.into()))
+}
+
+/// Whether SIGTERM has come since the first call, from when on it no longer ends the process.
+#[pyfunction]
+pub fn was_asked_to_terminate() -> bool {
+    static HAS_COME: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
+        let flag = Arc::<AtomicBool>::default();
+        signal_hook::flag::register(libc::SIGTERM, flag.clone()).expect("SIGTERM can be caught");
+        flag
+    });
+    HAS_COME.load(Relaxed)
 }
 
 impl Function {
     fn with<T>(&self, work: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T, Failure> {
         let attempt = |python: Python| work(self.0.bind(python)).map_err(|error| describe(python, &error));
-        Python::try_attach(attempt).unwrap_or_else(|| Err("Python is exiting".into()))
+        Python::try_attach(attempt).unwrap_or_else(|| Err(failure("Python is exiting")))
     }
 }
 
@@ -66,23 +89,23 @@ fn describe(python: Python, error: &PyErr) -> Failure {
         unsafe { ffi::PyErr_SetInterrupt() };
     }
     match error.is_instance_of::<crate::error::Error>(python) {
-        true => error.value(python).to_string().into(),
+        true => failure(error.value(python)),
         false => {
-            format!("{}{error}", error.traceback(python).and_then(|it| it.format().ok()).unwrap_or_default()).into()
+            failure(format!("{}{error}", error.traceback(python).and_then(|it| it.format().ok()).unwrap_or_default()))
         }
     }
 }
 
 impl HostFunction for Function {
-    fn call(&self, arguments: &[&[u8]], results: &mut [&mut [u8]]) -> Result<(), Failure> {
+    fn call(&self, arguments: Vec<View>) -> Result<Vec<HostBytes>, Failure> {
         self.with(|function| {
-            let arguments = PyList::new(function.py(), arguments.iter().map(|it| PyBytes::new(function.py(), it)))?;
+            let arguments = PyList::new(function.py(), arguments.into_iter().map(TensorBytes))?;
             let given: Vec<HostArray> = function.call1((arguments,))?.extract()?;
-            if !given.iter().map(|it| it.bytes().len()).eq(results.iter().map(|it| it.len())) {
-                return Err(raised("a host function's results have the wrong sizes"));
-            }
-            results.iter_mut().zip(&given).for_each(|(result, array)| result.copy_from_slice(array.bytes()));
-            Ok(())
+            let keep = |array: HostArray| match array.bytes().len() {
+                ..=MOST_BYTES_COPIED => Box::new(array.bytes().to_vec()) as HostBytes,
+                _ => Box::new(array),
+            };
+            Ok(given.into_iter().map(keep).collect())
         })
     }
 }
@@ -114,12 +137,14 @@ impl Program {
             Some((element, lengths)) => Ok(Port::Array(element.parse().map_err(raised)?, lengths)),
             None => Ok(Port::Token),
         };
+        let kind = |name: &String| MemoryKind::ALL.into_iter().find(|kind| kind.name() == name).unwrap_or_default();
         Ok(Compiled {
             name: self.name,
             members: self.members.into_iter().map(Rank).collect(),
             replicas: self.replicas,
             arguments: self.arguments.into_iter().map(port).collect::<PyResult<_>>()?,
             results: self.results.into_iter().map(port).collect::<PyResult<_>>()?,
+            result_kinds: self.result_memory_kinds.iter().map(kind).collect(),
             donated: self.donated,
             description: self.description.to_vec(),
             identity: self.identity,

@@ -1,8 +1,9 @@
-//! A NumPy array's bytes, for use without the GIL.
+//! Bytes on loan in either direction: a NumPy array's to the engine, and a tensor's to NumPy.
 
 use crate::error::invalid;
-use pyo3::{buffer::PyBuffer, prelude::*};
-use std::slice;
+use engine::View;
+use pyo3::{buffer::PyBuffer, ffi, prelude::*};
+use std::{ffi::c_int, slice};
 
 /// A whole array in C order. As with any NumPy function, the caller must not change it from another thread meanwhile.
 pub struct HostArray {
@@ -19,7 +20,40 @@ impl<'py> FromPyObject<'_, 'py> for HostArray {
     }
 }
 
+/// Read-only, and good for as long as anything in Python refers to it.
+#[pyclass(frozen)]
+pub struct TensorBytes(pub View);
+
+#[pymethods]
+impl TensorBytes {
+    unsafe fn __getbuffer__(this: Bound<Self>, buffer: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
+        let bytes = this.get().0.bytes();
+        // SAFETY: the buffer keeps this object, and with it the bytes, which it marks as read-only.
+        let code = unsafe {
+            ffi::PyBuffer_FillInfo(
+                buffer,
+                this.as_ptr(),
+                bytes.as_ptr().cast_mut().cast(),
+                bytes.len() as isize,
+                1,
+                flags,
+            )
+        };
+        if code == 0 { Ok(()) } else { Err(PyErr::fetch(this.py())) }
+    }
+}
+
+impl AsRef<[u8]> for HostArray {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 impl HostArray {
+    pub fn lent(&self) -> engine::HostArray<'_> {
+        engine::HostArray { shape: &self.shape, bytes: self.bytes() }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the buffer is contiguous, and stays in place until it is released.
         unsafe { slice::from_raw_parts(self.buffer.buf_ptr().cast(), self.buffer.len_bytes()) }

@@ -1,50 +1,63 @@
-//! Leaves the job when the process succeeds. One that fails just exits, which makes the launcher end the others.
+//! Takes the steps of the engine's exit as Python takes its own. A process that fails just exits, which makes the
+//! launcher end the others.
 
-use crate::{
-    hub::{Hub, Visit},
-    ticket::Purpose,
-};
-use pjrt::Engine;
+use engine::{Engine, Exit, Result};
 use pyo3::{ffi, prelude::*};
 use std::{
     ffi::{c_int, c_void},
     ptr,
-    sync::atomic::{AtomicI32, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed},
+    thread,
+    time::Duration,
 };
+
+/// After a failure, `jax.distributed` would wait for minutes for processes that are gone.
+const TIME_TO_EXIT: Duration = Duration::from_secs(10);
 
 unsafe extern "C" {
     /// As `atexit`, but the function is told the status, which Python never tells its own.
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-static FAILURE_STATUS: AtomicI32 = AtomicI32::new(0);
+static FAILURE_STATUS: AtomicI32 = AtomicI32::new(1);
 
-/// Python calls this as it begins to exit, with the status if that is known to be a failure.
+/// Python calls this as it begins to exit, with the status if that is known to be a failure. Only one call counts.
 #[pyfunction]
-pub fn prepare_to_exit(python: Python, status: i32, has_mpi4py: bool) {
-    let (hub, backend) = (Hub::existing(), Engine::running());
-    if hub.is_none() && backend.is_none() {
-        return;
-    }
+pub fn prepare_to_exit(status: i32, has_mpi4py: bool) {
+    static IS_PREPARED: AtomicBool = AtomicBool::new(false);
+    let Some(exit) = Engine::existing().map(Exit::of).filter(|_| !IS_PREPARED.swap(true, Relaxed)) else { return };
     // SAFETY: the function may run at any time. It runs before those that MPI registered earlier.
     unsafe { on_exit(leave, ptr::null_mut()) };
-    if let Some(backend) = backend.filter(|_| status == 0) {
-        // Its calls may still need Python.
-        python.detach(|| backend.wait_until_idle());
-    }
-    let has_peers = hub.is_some_and(|hub| hub.spanning_job().is_some()) || backend.is_some_and(Engine::has_peers);
-    // mpi4py finalizes MPI as Python's last act, and there waits for processes that may be waiting for this one.
-    if has_mpi4py && has_peers {
+    if status == 0 {
+        exit.finish_calls();
+    } else {
         FAILURE_STATUS.store(status, Relaxed);
-        match status {
-            0 => python.detach(|| {
-                leave_backend();
-                close_sessions();
-            }),
-            // SAFETY: the GIL is held. The function needs no Python, and runs before mpi4py's.
-            _ => _ = unsafe { ffi::Py_AtExit(Some(exit_at_once)) },
-        }
     }
+    // Before Python ends, mpi4py and `jax.distributed` wait for processes that may be waiting for this one.
+    let Some(job) = exit.shared_job().filter(|job| has_mpi4py || job.is_unsupervised()) else { return };
+    if status == 0 {
+        show(exit.leave_job());
+        show_unraised_failures(exit);
+    } else if job.is_unsupervised() {
+        job.fail(format!("process {} has exited with an error", job.process()));
+    }
+    if job.is_unsupervised() && job.failure().is_some() {
+        thread::spawn(|| (thread::sleep(TIME_TO_EXIT), exit_at_once()));
+    }
+    if status != 0 || job.failure().is_some() {
+        // SAFETY: the GIL is held. The function needs no Python, and runs before mpi4py's.
+        unsafe { ffi::Py_AtExit(Some(exit_at_once)) };
+    }
+}
+
+/// Whether to show the exception with this text, which nothing has caught. If not, another process is showing it.
+#[pyfunction]
+pub fn claim_failure(text: &str) -> bool {
+    let is_ours = Engine::existing().is_none_or(|engine| Exit::of(engine).should_show(text));
+    if !is_ours {
+        Exit::let_reporter_speak();
+    }
+    is_ours
 }
 
 extern "C" fn exit_at_once() {
@@ -53,31 +66,20 @@ extern "C" fn exit_at_once() {
 }
 
 extern "C" fn leave(status: c_int, _: *mut c_void) {
-    if status != 0 {
-        return;
-    }
-    leave_backend();
-    close_sessions();
-    let job = Hub::existing().and_then(|hub| hub.spanning_job()).filter(|job| job.ranks.is_running());
-    let left = job.map_or(Ok(()), |job| job.ranks.job().leave());
-    // Another process may go on with work of its own for any length of time.
-    if let Err(error) = left.and_then(|()| hal::shut_down_mpi(None)) {
+    let Some(exit) = Engine::existing().map(Exit::of).filter(|_| status == 0) else { return };
+    show(exit.leave_job());
+    show_unraised_failures(exit);
+    show(exit.shut_down_mpi(None));
+}
+
+fn show(outcome: Result) {
+    if let Err(error) = outcome {
         eprintln!("iree_collectives: {error}");
     }
 }
 
-fn leave_backend() {
-    if let Some(Err(error)) = Engine::running().map(Engine::leave) {
-        eprintln!("iree_collectives: {error}");
-    }
-}
-
-/// Other processes may be waiting to close theirs. A failure is left for them to raise.
-fn close_sessions() {
-    let Some(visit) = Hub::existing().filter(|hub| hub.spanning_job().is_some()).map(Visit::last) else { return };
-    while let Ok(pass) = visit.enter(Purpose::Close) {
-        if visit.hub.unclosed_sessions() == 0 || visit.agree(pass, Purpose::Close).is_err() {
-            return;
-        }
+fn show_unraised_failures(exit: Exit) {
+    for failure in exit.take_unraised_failures() {
+        eprintln!("iree_collectives: a call that nothing waited for has failed: {failure}");
     }
 }

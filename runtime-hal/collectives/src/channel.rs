@@ -153,9 +153,10 @@ impl Channel {
     }
 
     /// For a caller that numbers the calls itself. Every member must give the same `number`, and none that is less
-    /// than its last. Each group's collectives are counted afresh.
-    pub fn begin_invocation(&self, number: u64) {
+    /// than its last. Each group's collectives are counted afresh, and match only those of the same `caller`.
+    pub fn begin_invocation(&self, number: u64, caller: u16) {
         self.endpoint.activity.begin_invocation(number);
+        self.endpoint.activity.caller.store(caller, Relaxed);
         lock(&self.role.memberships).values().for_each(|membership| membership.sequence.store(0, Relaxed));
     }
 
@@ -199,6 +200,7 @@ impl Channel {
             }
         };
         let fingerprint = Fingerprint::new(operation, *tag, number, activity.invocation(), flags);
+        let fingerprint = Fingerprint { caller: activity.caller.load(Relaxed), ..fingerprint };
         let profiled = (state.recorder.is_some() && flags == 0).then(|| (Instant::now(), Cell::new(Duration::ZERO)));
         let waited = profiled.as_ref().map(|(_, waited)| waited);
         let call = Call {

@@ -69,8 +69,9 @@ impl Crew {
         let network = switchboard.zip(hosts).map(|(switchboard, hosts)| Network::new(switchboard, hosts, lanes));
 
         let mut crew = Self { job: job.clone(), census, catalog, endpoints: Vec::new(), ipus };
-        for activity in activities {
-            let pool = Pool::new(segment.clone(), crew.census.seats[activity.rank.0]);
+        let pools = Pool::for_each(&segment, &crew.census.seats[crew.census.local.clone()]);
+        job.watch().pools.get_or_init(|| pools.clone());
+        for (activity, pool) in activities.into_iter().zip(pools) {
             let backend = crew.backend_for(activity.rank, &segment, &pool, network.clone());
             crew.endpoints.push(Endpoint::new(job.clone(), activity, pool, backend));
         }
@@ -164,6 +165,11 @@ impl Crew {
     /// program out. Every rank of the job must do this at the same point, between calls.
     pub fn begin_epoch(&self, rank: Rank) {
         self.endpoints[rank.0 - self.census.local.start].activity.begin_epoch();
+    }
+
+    /// Says which of the process's queued works a local rank is doing, if any. They are numbered in order.
+    pub fn set_turn(&self, rank: Rank, turn: Option<u64>) {
+        self.endpoints[rank.0 - self.census.local.start].activity.set_turn(turn);
     }
 
     /// Says that this process's ranks will make no more calls, so that a peer which waits for one is told at once.

@@ -15,11 +15,11 @@ mod watch;
 
 pub(crate) use activity::{ABSENT_NAMED, Absent, Activity, Medium};
 pub(crate) use host::{host, host_name, kernel};
-pub use launcher::launched_process;
+pub use launcher::{Rendezvous, launched_process};
 pub use store::StoreRequest;
 pub(crate) use {switchboard::Switchboard, transport::Request, watch::Watch};
 
-use crate::model::{Error, Failure, JobOptions, Patience, Rank, Result};
+use crate::model::{BackendChoice, Error, Failure, JobOptions, Patience, Rank, Result};
 use control::Topic;
 use in_process::{Port, Volume};
 use serde::{Serialize, de::DeserializeOwned};
@@ -44,13 +44,28 @@ pub struct Traffic {
 impl Job {
     /// Starts MPI only under a launcher, or for the MPI backend.
     pub fn join(options: JobOptions) -> Result<Self> {
-        Watch::start(launcher::open_transport(options, watch::leave_all)?.map(Transport::Mpi), options).map(Self)
+        Self::join_through(options, None)
+    }
+
+    /// As [`Self::join`], but where no launcher has joined the processes, they find each other through `rendezvous`.
+    #[doc(hidden)]
+    pub fn join_through(options: JobOptions, rendezvous: Option<Arc<dyn Rendezvous>>) -> Result<Self> {
+        match launcher::open_transport(options, rendezvous, watch::leave_all)? {
+            Some(mpi) => Watch::start(Some(Transport::Mpi(mpi)), options, launcher::is_unsupervised()).map(Self),
+            None => Self::alone(options),
+        }
+    }
+
+    /// A job of this process only, whatever started it. It never uses MPI.
+    pub fn alone(options: JobOptions) -> Result<Self> {
+        let backend = if options.backend == BackendChoice::Mpi { BackendChoice::Auto } else { options.backend };
+        Watch::start(None, options.backend(backend), false).map(Self)
     }
 
     /// For tests and benchmarks: the processes of a job, each on the host that `hosts` gives, but all within this one.
     #[doc(hidden)]
     pub fn simulate(hosts: &[usize], options: JobOptions) -> Result<Vec<Self>> {
-        let start = |port| Watch::start(Some(Transport::InProcess(port)), options).map(Self);
+        let start = |port| Watch::start(Some(Transport::InProcess(port)), options, false).map(Self);
         Port::for_each_process(hosts).map(start).collect()
     }
 
@@ -77,7 +92,7 @@ impl Job {
         let Some(first) = self.0.transport.clone() else { return Ok(None) };
         let duplicate = |last: &Transport| match last.simulated() {
             Some(port) => Ok(Transport::InProcess(port.duplicate())),
-            None => launcher::open_transport(self.0.options, watch::leave_all)?
+            None => launcher::open_transport(self.0.options, None, watch::leave_all)?
                 .map(Transport::Mpi)
                 .ok_or_else(|| Error::System("the launcher's variables have changed since the job started".into())),
         };
@@ -146,6 +161,18 @@ impl Job {
     /// Why the job has ended, if it has.
     pub fn failure(&self) -> Option<Failure> {
         self.0.failure().cloned()
+    }
+
+    /// True for the first process on each host to ask, so that a failure which all of them meet is shown once.
+    #[doc(hidden)]
+    pub fn claim_report(&self) -> bool {
+        self.0.pools.get().is_none_or(|pools| pools[0].claim_report())
+    }
+
+    /// Whether it has several processes, and no launcher that would end the others when one of them dies.
+    #[doc(hidden)]
+    pub fn is_unsupervised(&self) -> bool {
+        self.0.is_unsupervised
     }
 
     /// Waits until every process is done, for as long as they are alive and not stuck.

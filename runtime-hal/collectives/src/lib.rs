@@ -33,12 +33,12 @@ mod connect;
 
 pub use channel::Channel;
 pub use connect::{Crew, MAX_RANKS_PER_HOST};
-pub use job::{Job, StoreRequest, launched_process};
+pub use job::{Job, Rendezvous, StoreRequest, launched_process};
 pub use manifest::{Reducer, Scalar};
-pub use memory::{Block, Loan, Pool};
+pub use memory::{Block, Loan, Pool, Usage};
 pub use model::{
-    BackendChoice, Error, Event, Failure, JobOptions, Operation, Patience, Pattern, Profile, Rank, Result,
-    StridedGroups,
+    ANY_CALLER, BackendChoice, Error, Event, Failure, JobOptions, OUT_OF_MEMORY, Operation, Patience, Pattern, Profile,
+    Rank, Result, Setting, StridedGroups,
 };
 pub use mpi::shut_down_mpi;
 pub use system::{Generation, keeping_subnormals, lock};

@@ -33,7 +33,7 @@ pub struct Computation {
 
 impl Computations {
     /// Those with one name and location count as one.
-    pub(crate) fn add(&mut self, later: Self) {
+    pub fn add(&mut self, later: Self) {
         let known = self.totals.iter().enumerate().map(|(index, it)| ((&it.name, &it.location), index));
         let known: HashMap<_, _> = known.collect();
         let found = Vec::from_iter(later.totals.iter().map(|it| known.get(&(&it.name, &it.location)).copied()));

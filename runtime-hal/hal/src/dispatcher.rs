@@ -7,27 +7,18 @@
 use crate::{
     error::{Error, Result},
     local_rank::{LocalRank, all_gather},
+    memory::Memory,
     module::Module,
     options::SessionOptions,
     ranks::Ranks,
-    running::or_fail,
-    tensor::{Tensor, TensorMut},
+    tensor::Tensor,
     worker::Seat,
 };
 use collectives::{Channel, Rank, lock};
-use manifest::ElementType;
 use std::{
     collections::{HashMap, HashSet},
-    convert::Infallible,
     sync::{Arc, Mutex},
 };
-
-/// Owns the ranks' order of calls, so they must run no [`Program`](crate::Program).
-pub struct Dispatcher {
-    ranks: Ranks,
-    /// How many calls have had collectives and a rank in every process. The processes count those alike.
-    common_calls: Mutex<u64>,
-}
 
 /// Dropping it unloads it, after the calls that have been made.
 pub struct LazyProgram {
@@ -58,111 +49,78 @@ pub struct Turn<'a> {
     world: &'a Channel,
 }
 
-impl Dispatcher {
-    pub fn new(ranks: Ranks) -> Self {
-        Self { ranks, common_calls: Mutex::default() }
-    }
-
-    pub fn ranks(&self) -> &Ranks {
-        &self.ranks
-    }
-
-    pub fn allocate(&self, rank: Rank, element: ElementType, shape: &[usize]) -> Result<TensorMut> {
-        TensorMut::new(self.ranks.0.crew.pool(rank)?, element, shape)
-    }
-
+impl LazyProgram {
     /// `members[r]` is the module's rank `r`. Collectives match only between programs with one `identity`.
     /// `moves` gives the source positions that have changed since the module was compiled.
-    pub fn prepare(
-        &self,
+    pub fn new(
+        ranks: &Ranks,
         members: &[Rank],
         identity: u64,
         module: &Module,
         moves: &HashMap<String, String>,
         options: SessionOptions,
-    ) -> Result<LazyProgram> {
-        module.check_members(members, self.ranks.count())?;
+    ) -> Result<Self> {
+        module.check_members(members, ranks.count())?;
         module.check_cpu()?;
         let communicates = members.len() > 1 && module.manifest().is_none_or(|it| !it.collectives.is_empty());
         let mut manifest = module.manifest().filter(|_| communicates).cloned();
         for collective in manifest.iter_mut().flat_map(|it| &mut it.collectives) {
             moves.get(&collective.location).inspect(|moved| collective.location.clone_from(moved));
         }
-        let worlds = self.ranks.0.crew.enlist_as(identity, members, manifest.as_ref())?;
-        self.program(members, worlds, Some((module.clone(), options)), communicates)
+        let worlds = ranks.0.crew.enlist_as(identity, members, manifest.as_ref())?;
+        Self::of(ranks, members, worlds, Some((module.clone(), options)), communicates)
     }
 
     /// A program without a module, whose turns use only [`Turn::all_gather`].
-    pub fn prepare_gathering(&self, members: &[Rank], identity: u64) -> Result<LazyProgram> {
-        self.program(members, self.ranks.0.crew.enlist_as(identity, members, None)?, None, true)
+    pub fn gathering(ranks: &Ranks, members: &[Rank], identity: u64) -> Result<Self> {
+        Self::of(ranks, members, ranks.0.crew.enlist_as(identity, members, None)?, None, true)
     }
 
-    fn program(
-        &self,
+    fn of(
+        ranks: &Ranks,
         members: &[Rank],
         worlds: Vec<Channel>,
         code: Option<(Module, SessionOptions)>,
         communicates: bool,
-    ) -> Result<LazyProgram> {
-        let processes: HashSet<_> = members.iter().map(|rank| rank.0 / self.ranks.local().len()).collect();
+    ) -> Result<Self> {
+        let processes: HashSet<_> = members.iter().map(|rank| rank.0 / ranks.local().len()).collect();
         let recipe = Recipe {
-            number: self.ranks.0.number_program()?,
+            number: ranks.0.number_program()?,
             code,
             worlds,
             communicates,
-            is_common: communicates && processes.len() == self.ranks.job().processes(),
+            is_common: communicates && processes.len() == ranks.job().processes(),
         };
-        let spare_seats = recipe.worlds.iter().map(|world| Mutex::new(SpareSeat(Seat::new(world.rank())))).collect();
-        Ok(LazyProgram { ranks: self.ranks.clone(), recipe: Arc::new(recipe), spare_seats })
+        let spare_seats = recipe.worlds.iter().map(|_| Mutex::new(SpareSeat(Seat::default()))).collect();
+        Ok(Self { ranks: ranks.clone(), recipe: Arc::new(recipe), spare_seats })
     }
 
-    /// Queues a work for each of the program's members in this process, and does not wait for them.
-    pub fn call(
-        &self,
-        program: &LazyProgram,
-        works: impl Iterator<Item = impl FnOnce(Turn) + Send + 'static>,
-    ) -> Result<()> {
-        let (mut common_calls, recipe) = (lock(&self.common_calls), &program.recipe);
-        let number = *common_calls;
-        *common_calls += u64::from(recipe.is_common);
-        for ((index, world), work) in recipe.worlds.iter().enumerate().zip(works) {
+    /// Whether its ranks wait for each other.
+    pub fn communicates(&self) -> bool {
+        self.recipe.communicates
+    }
+
+    /// Queues a work for each of its members in this process, and does not wait for them. The processes must give one
+    /// `caller`, unless it is [`ANY_CALLER`](collectives::ANY_CALLER).
+    pub fn call(&self, caller: u16, works: impl Iterator<Item = impl FnOnce(Turn) + Send + 'static>) -> Result<()> {
+        let (queue, recipe) = (&mut *self.ranks.0.queue()?, &self.recipe);
+        let number = queue.common_calls;
+        (queue.common_calls, queue.current) = (number + u64::from(recipe.is_common), None);
+        let works = recipe.worlds.iter().enumerate().zip(works).map(|((index, world), work)| {
             let recipe = recipe.clone();
-            self.queue(world.rank(), move |seat| {
+            (world.rank(), move |seat: &mut Seat| {
                 let world = &recipe.worlds[index];
-                world.begin_invocation(number);
+                world.begin_invocation(number, caller);
                 work(Turn { seat, recipe: &recipe, world });
                 if recipe.is_common {
                     world.finish_invocation();
                 }
-            })?;
-        }
-        Ok(())
-    }
-
-    /// Queues work that needs no program.
-    pub fn send(&self, rank: Rank, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.queue(rank, |_| work())
-    }
-
-    /// Says that this process's ranks, which must be idle, will make no more calls.
-    pub fn retire(&self) {
-        self.ranks.0.crew.retire();
-    }
-
-    fn queue(&self, rank: Rank, work: impl FnOnce(&mut Seat) + Send + 'static) -> Result<()> {
-        let (job, queue) = (self.ranks.job().clone(), self.ranks.0.queue()?);
-        let worker = queue.workers.get(rank.0.wrapping_sub(self.ranks.local().start));
-        worker.ok_or_else(|| Error::Invalid(format!("{rank} is not in this process")))?.send(move |seat| {
-            or_fail(&job, rank, || {
-                work(seat);
-                Ok::<_, Infallible>(())
-            });
+            })
         });
+        self.ranks.0.hand_out(queue, works);
         Ok(())
     }
-}
 
-impl LazyProgram {
     /// Does each member's work in turn, on this thread and ahead of what is queued. The program must have no
     /// collectives, and need little stack.
     pub fn call_here(&self, works: impl Iterator<Item = impl FnOnce(Turn)>) {
@@ -185,12 +143,16 @@ impl Turn<'_> {
         let Recipe { number, code: Some((module, options)), .. } = self.recipe else {
             return Err(Error::Invalid("the program has no module".into()));
         };
-        if let Some(failure) = self.world.job().failure() {
+        if let Some(failure) = self.world.job().failure().filter(|_| self.recipe.communicates) {
             return Err(failure.into());
         } else if !self.seat.programs.contains_key(number) {
             self.seat.load(*number, module, options.dispatched(), self.world.clone())?;
         }
         Ok(self.seat.programs.get_mut(number).expect("it has been loaded"))
+    }
+
+    pub fn memory(&self) -> Memory {
+        Memory(self.world.pool().clone())
     }
 
     /// Every member's tensor, stacked.

@@ -46,10 +46,9 @@ mod module;
 mod options;
 mod running;
 mod tensor;
-#[doc(hidden)]
-pub mod trace;
 
 mod local_rank;
+mod memory;
 mod peers;
 
 mod worker;
@@ -65,14 +64,18 @@ pub use collectives::{
     BackendChoice, Event, Failure, Job, JobOptions, Patience, Profile, Rank, StridedGroups, launched_process,
     shut_down_mpi,
 };
+#[doc(hidden)]
+pub use computations::MAX_SPANS;
 pub use computations::{Computation, Computations};
 #[doc(hidden)]
-pub use dispatcher::{Dispatcher, LazyProgram, Turn};
+pub use dispatcher::{LazyProgram, Turn};
 pub use error::{Error, Result};
 pub use host_streams::{HostStreams, StreamError};
 pub use iree::Driver;
 pub use local_rank::LocalRank;
 pub use manifest::{Direction, ElementType, Manifest, Name, Sharding, Stream, TensorType};
+#[doc(hidden)]
+pub use memory::Memory;
 pub use module::{Function, Module, Port};
 pub use options::SessionOptions;
 #[doc(hidden)]

@@ -14,11 +14,7 @@ use collectives::{Patience, Rank};
 use manifest::ElementType;
 use std::{
     fmt::Display,
-    sync::{
-        Arc,
-        atomic::Ordering::{Relaxed, Release},
-        mpsc,
-    },
+    sync::{Arc, mpsc},
 };
 
 /// Dropping it unloads it, and gives the memory that it used back to the system.
@@ -124,25 +120,25 @@ impl Program {
         let hand_out = || {
             let mut queue = shared.queue()?;
             let switches = queue.current.replace(self.number) != Some(self.number);
-            let mut indices = vec![None; queue.workers.len()];
+            let ranks = shared.crew.local();
+            let mut indices = vec![None; ranks.len()];
             for (index, rank) in self.local.iter().enumerate() {
-                indices[self.members[rank.0].0 - shared.crew.local().start] = Some(index);
+                indices[self.members[rank.0].0 - ranks.start] = Some(index);
             }
-            for (worker, index) in queue.workers.iter().zip(indices).filter(|(_, index)| switches || index.is_some()) {
-                let (work, report, unfinished) = (work.clone(), report.clone(), shared.unfinished.clone());
-                let crew = shared.crew.clone();
-                unfinished.fetch_add(1, Relaxed);
-                worker.send(move |seat| {
+            let works = ranks.map(Rank).zip(indices).filter(|(_, index)| switches || index.is_some());
+            let works = works.map(|(rank, index)| {
+                let (work, report, crew) = (work.clone(), report.clone(), shared.crew.clone());
+                (rank, move |seat: &mut Seat| {
                     if switches {
-                        crew.begin_epoch(seat.rank);
+                        crew.begin_epoch(rank);
                     }
-                    let value = index.and_then(|index| or_fail(crew.job(), seat.rank, || work(seat, index)));
+                    let value = index.and_then(|index| or_fail(crew.job(), rank, || work(seat, index)));
                     // Whatever the work holds must be free by the time that the caller goes on.
                     drop(work);
-                    unfinished.fetch_sub(1, Release);
                     index.zip(value).map(|value| report.send(value));
-                });
-            }
+                })
+            });
+            shared.hand_out(&mut queue, works);
             Ok(finished)
         };
         Running::new(shared.crew.job().clone(), hand_out(), self.local.len())

@@ -2,19 +2,25 @@
 
 use crate::{
     error::{Error, Result},
+    memory::Memory,
     peers::Peers,
+    running::or_fail,
     worker::{Seat, Worker},
 };
 use collectives::{Channel, Crew, Generation, Job, Rank, lock};
 use std::{
+    convert::Infallible,
     mem,
     ops::Range,
     sync::{
         Arc, Mutex, MutexGuard,
-        atomic::{AtomicUsize, Ordering::Acquire},
+        atomic::{
+            AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// The ranks on which [`Program`](crate::Program)s are loaded. Any of those takes another's tensors without a copy.
@@ -30,13 +36,17 @@ pub(crate) struct Shared {
     generation: Generation,
     /// Held while work is handed out, so that every rank gets it in one order.
     queue: Mutex<Queue>,
-    pub unfinished: Arc<AtomicUsize>,
+    unfinished: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    pub workers: Vec<Worker>,
+    workers: Vec<Worker>,
     pub programs_loaded: u64,
+    /// How many times work has been handed out.
+    turns: u64,
+    /// How many lazy programs' calls have had collectives and a rank in every process. The processes count those alike.
+    pub common_calls: u64,
     /// The program that ran last, unless the processes have done something else together since.
     pub current: Option<u64>,
 }
@@ -87,13 +97,33 @@ impl Ranks {
         self.0.stop();
     }
 
+    #[doc(hidden)]
+    pub fn memory(&self, rank: Rank) -> Result<Memory> {
+        Ok(Memory(self.0.crew.pool(rank)?.clone()))
+    }
+
+    /// Queues works that need no program, each for a local rank, as one turn.
+    #[doc(hidden)]
+    pub fn send(&self, works: impl Iterator<Item = (Rank, impl FnOnce() + Send + 'static)>) -> Result<()> {
+        self.0.hand_out(&mut *self.0.queue()?, works.map(|(rank, work)| (rank, |_: &mut Seat| work())));
+        Ok(())
+    }
+
+    /// Says that this process's ranks, which must be idle, will make no more calls.
+    #[doc(hidden)]
+    pub fn retire(&self) {
+        self.0.crew.retire();
+    }
+
     /// Waits until the ranks are idle. Every process must call this at the same point.
     #[doc(hidden)]
     pub fn peers(&self) -> Result<Peers<'_>> {
-        let mut queue = self.0.queue()?;
+        const PAUSE: Duration = Duration::from_micros(50);
+        let (mut queue, start) = (self.0.queue()?, Instant::now());
         while self.0.unfinished.load(Acquire) > 0 {
             self.0.crew.check()?;
-            thread::sleep(Duration::from_micros(50));
+            // A rank counts its work as finished just after it has woken the caller.
+            if start.elapsed() < PAUSE { thread::yield_now() } else { thread::sleep(PAUSE) }
         }
         queue.current = None;
         self.local().for_each(|rank| self.0.crew.begin_epoch(Rank(rank)));
@@ -107,6 +137,28 @@ impl Shared {
         Some(lock(&self.queue))
             .filter(|queue| !queue.workers.is_empty())
             .ok_or_else(|| Error::Invalid("the ranks have been stopped".into()))
+    }
+
+    /// Queues a work for each of some local ranks, as one turn. A panic in one ends the job.
+    pub fn hand_out(
+        &self,
+        queue: &mut Queue,
+        works: impl Iterator<Item = (Rank, impl FnOnce(&mut Seat) + Send + 'static)>,
+    ) {
+        queue.turns += 1;
+        for (rank, work) in works {
+            let (crew, unfinished, turn) = (self.crew.clone(), self.unfinished.clone(), queue.turns);
+            unfinished.fetch_add(1, Relaxed);
+            queue.workers[rank.0 - self.crew.local().start].send(move |seat| {
+                crew.set_turn(rank, Some(turn));
+                or_fail(crew.job(), rank, || {
+                    work(seat);
+                    Ok::<_, Infallible>(())
+                });
+                crew.set_turn(rank, None);
+                unfinished.fetch_sub(1, Release);
+            });
+        }
     }
 
     /// A number that no other program on these ranks has.
@@ -130,7 +182,8 @@ impl Shared {
         let threads: Vec<_> = mem::take(&mut lock(&self.queue).workers).into_iter().map(Worker::dismiss).collect();
         // After a failure a rank may never return.
         if self.crew.job().failure().is_none() {
-            threads.into_iter().for_each(|thread| drop(thread.join()));
+            let others = threads.into_iter().filter(|it| it.thread().id() != thread::current().id());
+            others.for_each(|thread| drop(thread.join()));
         }
         self.crew.local().flat_map(|rank| self.crew.pool(Rank(rank))).for_each(|pool| pool.trim(true));
     }

@@ -92,6 +92,10 @@ impl TensorMut {
         Ok(Self { element, shape: shape.to_vec(), block: pool.allocate(checked_length(element, shape)?)? })
     }
 
+    pub(crate) fn on(block: Block, element: ElementType, shape: &[usize]) -> Self {
+        Self { element, shape: shape.to_vec(), block }
+    }
+
     pub(crate) fn to_lend(
         pool: &Pool,
         element: ElementType,

@@ -28,8 +28,8 @@ pub struct Worker {
     thread: JoinHandle<()>,
 }
 
+#[derive(Default)]
 pub struct Seat {
-    pub rank: Rank,
     /// By the program's number.
     pub programs: HashMap<u64, LocalRank>,
     /// By driver and worker count.
@@ -42,7 +42,7 @@ impl Worker {
         let serve = move || {
             crew.pin_thread(rank);
             drop(crew);
-            let mut seat = Seat::new(rank);
+            let mut seat = Seat::default();
             while let Ok(task) = inbox::receive(&inbox, Duration::MAX) {
                 task(&mut seat);
             }
@@ -62,10 +62,6 @@ impl Worker {
 }
 
 impl Seat {
-    pub fn new(rank: Rank) -> Self {
-        Self { rank, programs: HashMap::new(), devices: HashMap::new() }
-    }
-
     pub fn load(&mut self, number: u64, module: &Module, options: SessionOptions, world: Channel) -> Result<()> {
         let workers = options.workers.map_or(world.cores(), usize::from);
         // Handing work to one worker only adds latency.

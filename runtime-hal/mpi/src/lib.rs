@@ -3,12 +3,13 @@
 //! Design decisions:
 //!
 //! - MPI is loaded at run time, so one binary runs under any launcher, and on machines with none. Nearly every
-//!   library has one of two binary interfaces, a [`Family`]. The `linked` feature serves the rest.
+//!   library has the binary interface of its [`Family`], or MPI 5's standard one. The `linked` feature serves the rest.
 //! - Only starting and stopping block, so the caller can bound every other wait.
 //! - MPI's own collectives are not used: its reducers saturate small integers, and leave NaN and the order of a sum
 //!   to chance.
 
 // Each paragraph imports only from those above it.
+mod ancestry;
 mod error;
 mod family;
 
@@ -19,6 +20,7 @@ mod binding;
 
 mod running;
 
+pub use ancestry::{ancestors, is_launcher};
 pub use binding::bind;
 pub use error::Error;
 pub use family::{Family, LIBRARY_VARIABLE, Wanted};

@@ -58,7 +58,7 @@ impl Call<'_> {
     /// Compares what we told `peer` with what it told us.
     #[inline]
     pub fn verify(&self, ours: Fingerprint, peer: Rank, theirs: Fingerprint) -> Result<()> {
-        if ours.mirrored() == theirs { Ok(()) } else { Err(self.mismatch(ours, peer, theirs)) }
+        if ours.mirrored().matches(theirs) { Ok(()) } else { Err(self.mismatch(ours, peer, theirs)) }
     }
 
     #[cold]

@@ -127,7 +127,7 @@ impl Gcl {
 /// The groups of more than one rank, or two ranks that cannot be in one program.
 fn groups_of(tickets: &[Ticket]) -> Result<Vec<Vec<Rank>>, [Rank; 2]> {
     let moving = || (0..tickets.len()).map(Rank).filter(|rank| tickets[rank.0].size > 1);
-    let program_of = |rank: Rank| Fingerprint { group: 0, sequence: 0, root: 0, ..tickets[rank.0].call };
+    let program_of = |rank: Rank| Fingerprint { group: 0, caller: 0, sequence: 0, root: 0, ..tickets[rank.0].call };
     let mut groups: BTreeMap<u32, Vec<Rank>> = BTreeMap::new();
     for rank in moving() {
         let Ticket { call, target, source, .. } = tickets[rank.0];

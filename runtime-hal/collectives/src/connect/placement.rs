@@ -2,7 +2,7 @@
 
 use crate::{
     job::kernel,
-    model::{Result, setting},
+    model::{Result, Setting},
     system::{
         cgroup::{self, Limit},
         numa,
@@ -51,7 +51,7 @@ impl Area {
 
 impl Resources {
     pub fn ours() -> Result<Self> {
-        let nodes = if setting("NUMA", &["auto", "none"])? == "auto" { numa::nodes() } else { Vec::new() };
+        let nodes = if Setting("NUMA").choose(&["auto", "none"])? == "auto" { numa::nodes() } else { Vec::new() };
         let (areas, cpu_quotas) = (by_node(numa::allowed_cores(), &nodes), cgroup::cpu_quotas());
         Ok(Self { kernel: kernel(), areas, cpu_quotas, memory_limit: cgroup::memory_limit() })
     }

@@ -4,7 +4,7 @@ use super::census::Census;
 use crate::{
     job::{Job, host_name},
     memory::Segment,
-    model::{Result, setting},
+    model::{Result, Setting},
     mpi,
     system::numa,
 };
@@ -26,7 +26,7 @@ pub fn settle(job: &Job, census: &Census, mut segment: Segment) -> Result<Segmen
         format!("  rank {rank}: {share} of cores {}{pool}\n", numa::format_list(&area.cores))
     };
     let ranks: String = census.local.clone().enumerate().map(place).collect();
-    if setting("SHOW_PLACEMENT", &["0", "1"])? == "1" {
+    if Setting("SHOW_PLACEMENT").choose(&["0", "1"])? == "1" {
         let library = job.watch().transport.as_ref().and_then(|_| mpi::library().ok());
         let library = library.map_or(String::new(), |library| format!(", using {library}"));
         let limit = census.allowance.map_or(String::new(), |it| format!(", limited to {} MiB", it.bytes >> 20));

@@ -2,7 +2,7 @@
 
 use super::tally::Tally;
 use crate::{
-    model::{Catalog, Fingerprint, Rank},
+    model::{ANY_CALLER, Catalog, Fingerprint, Rank},
     system::lock,
 };
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use std::{
     sync::{
         Arc, Mutex,
         atomic::{
-            AtomicBool, AtomicU64,
+            AtomicBool, AtomicU16, AtomicU64,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
@@ -37,6 +37,10 @@ pub struct Activity {
     pub catalog: Arc<Catalog>,
     /// The epoch, and in the low bits how many calls have returned in it.
     invocations: AtomicU64,
+    /// The place in the process's queue of the work that it is doing, or `IDLE`.
+    turn: AtomicU64,
+    /// As in a [`Fingerprint`].
+    pub caller: AtomicU16,
     tally: Tally,
     wait: Mutex<Option<Wait>>,
     /// Its waits do not time out, as long as the peers are alive.
@@ -78,6 +82,9 @@ pub struct WaitReport<'a>(&'a Activity);
 pub const ABSENT_NAMED: usize = 8;
 /// The invocations of a rank whose process is leaving.
 pub const FOR_GOOD: u64 = u64::MAX;
+/// The bits of the invocations that count within an epoch.
+const IN_EPOCH: u64 = (1 << 40) - 1;
+const IDLE: u64 = u64::MAX;
 
 impl Activity {
     pub fn new(rank: Rank, catalog: Arc<Catalog>) -> Self {
@@ -85,6 +92,8 @@ impl Activity {
             rank,
             catalog,
             invocations: 0.into(),
+            turn: IDLE.into(),
+            caller: ANY_CALLER.into(),
             tally: Tally::default(),
             wait: None.into(),
             is_patient: false.into(),
@@ -96,8 +105,10 @@ impl Activity {
         self.invocations.load(Relaxed)
     }
 
+    /// Numbered calls take an epoch's second half, which the ranks that count for themselves never reach.
     pub fn begin_invocation(&self, number: u64) {
-        self.invocations.store(self.invocation().max(number), Release);
+        let numbered = (self.invocation() & !IN_EPOCH) + IN_EPOCH / 2 + number;
+        self.invocations.store(self.invocation().max(numbered), Release);
     }
 
     pub fn finish_invocation(&self) {
@@ -105,7 +116,21 @@ impl Activity {
     }
 
     pub fn begin_epoch(&self) {
-        self.invocations.store((self.invocation() | ((1 << 40) - 1)).saturating_add(1), Release);
+        self.invocations.store((self.invocation() | IN_EPOCH).saturating_add(1), Release);
+        self.caller.store(ANY_CALLER, Relaxed);
+    }
+
+    pub fn turn(&self) -> Option<u64> {
+        Some(self.turn.load(Relaxed)).filter(|turn| *turn != IDLE)
+    }
+
+    pub fn set_turn(&self, turn: Option<u64>) {
+        self.turn.store(turn.unwrap_or(IDLE), Relaxed);
+    }
+
+    /// The time that it has waited so far does not count towards the timeout.
+    pub fn restart_wait(&self, now: Duration) {
+        lock(&self.wait).iter_mut().for_each(|wait| wait.since = now);
     }
 
     pub fn finish_for_good(&self) {

@@ -21,6 +21,8 @@ const JUDGE: usize = 0;
 const FAN_OUT: usize = 8;
 /// A job of so few ranks reports all its counts unasked, which saves a diagnosis two heartbeats.
 const FEW_RANKS: usize = 16;
+/// Without a launcher, a process that is silent for this long is taken for dead.
+const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 
 /// A rank, and one that waits for it.
 type Question = (Rank, Rank);
@@ -51,6 +53,8 @@ pub struct Control {
     post: Option<Post>,
     process: usize,
     pub timeout: Option<Duration>,
+    /// No launcher ends the job when a process dies.
+    is_unsupervised: bool,
     /// By process. Only the judge hears from all.
     peers: Vec<Peer>,
     /// The open gather, with when it began and who began it.
@@ -77,13 +81,14 @@ struct Peer {
 }
 
 impl Control {
-    pub fn new(post: Option<Post>, timeout: Option<Duration>) -> Self {
+    pub fn new(post: Option<Post>, timeout: Option<Duration>, is_unsupervised: bool) -> Self {
         let (process, processes) =
             post.as_ref().map_or((0, 1), |post| (post.transport.process(), post.transport.processes()));
         Self {
             post,
             process,
             timeout,
+            is_unsupervised,
             peers: vec![Peer::default(); processes],
             gather: None,
             last_heartbeat: Duration::ZERO,
@@ -222,6 +227,9 @@ impl Control {
             return Ok(());
         }
         self.last_heartbeat = now;
+        // A rank that is ahead may be waiting for one that is still busy with an earlier call, and not stuck.
+        let earliest = activities.iter().filter_map(|activity| activity.turn()).min();
+        activities.iter().filter(|activity| activity.turn() > earliest).for_each(|it| it.restart_wait(now));
         self.peers[self.process].statuses = activities.iter().map(|activity| self.status_of(activity, now)).collect();
         if self.process != JUDGE && !self.is_leaving {
             self.send([JUDGE], &Message::Heartbeat(self.peers[self.process].statuses.clone()))?;
@@ -269,6 +277,13 @@ impl Control {
     fn diagnose(&self, now: Duration) -> Option<String> {
         let silent_for =
             |limit: Duration| self.contacts().filter(move |process| now - self.peers[*process].last_heard > limit);
+        if self.is_unsupervised && self.timeout.is_some() && silent_for(LONGEST_SILENCE).next().is_some() {
+            let (silent, seconds) = (self.name(silent_for(LONGEST_SILENCE)), LONGEST_SILENCE.as_secs());
+            let process = silent_for(LONGEST_SILENCE).next()?;
+            return Some(format!(
+                "{silent} has stopped responding for {seconds} s: process {process} is frozen or dead, or cannot be reached"
+            ));
+        }
         let suspicious = 4 * self.heartbeat_interval();
         // Allows for the last heartbeat coming early, and lets a waiting rank's own timeout speak first.
         let lost = self.timeout.map(|timeout| timeout.saturating_add(self.trust_in_judge()));

@@ -1,24 +1,41 @@
 //! Starts the MPI that suits this process's launcher, if it has one.
 
+mod ancestry;
 mod detection;
+mod pmi;
+
+pub use pmi::Rendezvous;
 
 use crate::{
-    model::{BackendChoice, Error, Failure, JobOptions, Rank, Result, name_each, setting},
+    model::{BackendChoice, Error, Failure, JobOptions, Rank, Result, Setting, name_each},
     mpi::{self, Transport},
+    system::Generation,
 };
-use detection::{Launch, Launcher, detect};
+use detection::{Launch, Launcher};
 use mpi_transport::{Family, LIBRARY_VARIABLE};
 use std::{
     env,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
+
+/// Set once the processes have met through a rendezvous, which may be gone when a later job starts.
+static MET: OnceLock<(Generation, Launch)> = OnceLock::new();
 
 fn is_set(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|value| !value.is_empty())
 }
 
 fn ignores_launchers() -> Result<bool> {
-    Ok(setting("LAUNCHER", &["auto", "none"])? == "none")
+    Ok(Setting("LAUNCHER").choose(&["auto", "none"])? == "none")
+}
+
+/// A child of a launched process inherits the launcher's variables, but not its place in the job.
+fn detect() -> Option<Launch> {
+    match MET.get() {
+        Some((generation, launch)) => (!generation.is_inherited()).then_some(*launch),
+        None => detection::detect().filter(|_| !ancestry::has_taken_our_place()),
+    }
 }
 
 /// This process's number according to its launcher, if it has one. This does not start MPI.
@@ -26,9 +43,42 @@ pub fn launched_process() -> Option<usize> {
     detect().filter(|_| !matches!(ignores_launchers(), Ok(true))).map(|launch| launch.process)
 }
 
-/// `leave` is as for [`Transport::open`].
-pub fn open_transport(options: JobOptions, leave: fn()) -> Result<Option<Transport>> {
+pub fn is_unsupervised() -> bool {
+    MET.get().is_some()
+}
+
+/// `None` for a process alone. `leave` is as for [`Transport::open`].
+pub fn open_transport(
+    options: JobOptions,
+    rendezvous: Option<Arc<dyn Rendezvous>>,
+    leave: fn(),
+) -> Result<Option<Transport>> {
     let launch = detect();
+    let Some(rendezvous) = rendezvous.filter(|_| matches!(ignores_launchers(), Ok(false))) else {
+        let is_child = launch.is_none() && (MET.get().is_some() || detection::detect().is_some());
+        return if is_child { Ok(None) } else { open_as(launch, options, leave) };
+    };
+    let (name, process, processes) = (rendezvous.name(), rendezvous.process(), rendezvous.processes());
+    if launch.is_none_or(|it| it.launcher == Launcher::BareSlurm || it.processes.is_some_and(|it| it.0 == 1)) {
+        let launch = Launch { launcher: Launcher::Rendezvous, process, processes: Some((processes, name)) };
+        let _server = pmi::Server::start(rendezvous, options.timeout)?;
+        let transport = open_as(Some(launch), options, leave).map_err(|error| {
+            Error::System(format!("{name} has {processes} processes, which only MPICH or Intel MPI can join: {error}"))
+        })?;
+        MET.get_or_init(|| (Generation::current(), launch));
+        return Ok(transport);
+    }
+    let transport = open_as(launch, options, leave)?;
+    match transport.as_ref().map_or((0, 1), |it| (it.process, it.processes)) {
+        seen if seen == (process, processes) => Ok(transport),
+        (seen, count) => Err(Error::System(format!(
+            "this is process {process} of {processes} for {name}, but {seen} of {count} for its launcher; \
+             give {name} the launcher's numbers"
+        ))),
+    }
+}
+
+fn open_as(launch: Option<Launch>, options: JobOptions, leave: fn()) -> Result<Option<Transport>> {
     let (launcher, process, processes) =
         launch.map_or((None, 0, None), |Launch { launcher, process, processes }| (Some(launcher), process, processes));
     // Without MPI the processes cannot agree on who speaks. One host may lack a library that the others have.
@@ -60,7 +110,15 @@ pub fn open_transport(options: JobOptions, leave: fn()) -> Result<Option<Transpo
     let families = launcher.map_or(&[Family::OpenMpi, Family::Mpich][..], Launcher::families);
     let opened = Transport::open(families, deadline, leave).map_err(|error| failure(error.to_string()))?;
     let transport = opened.ok_or_else(|| timed_out(options, process, processes.map_or(0, |(count, _)| count)))?;
-    match processes.filter(|(count, _)| *count != transport.processes) {
+    // Some launchers say only that there are at least so many.
+    let outnumbered = launcher.and_then(|it| it.fewest_processes(process)).filter(|it| it.0 > transport.processes);
+    match processes.filter(|(count, _)| *count != transport.processes).or(outnumbered) {
+        Some(_) if launcher == Some(Launcher::Rendezvous) => Err(failure(format!(
+            "{} sees {} of them, since it is of another kind or was started before they met; `pip install mpich`, and \
+             import mpi4py only afterwards",
+            mpi::library()?,
+            transport.processes
+        ))),
         Some((count, variable)) => Err(failure(format!(
             "the launcher started {count} processes ({variable}), but MPI sees {}: the launcher belongs to a different MPI \
              than {}; use that MPI's own launcher{}",

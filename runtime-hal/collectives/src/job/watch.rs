@@ -9,6 +9,7 @@ use super::{
     transport::Transport,
 };
 use crate::{
+    memory::Pool,
     model::{BackendChoice, Error, Failure, JobOptions, Patience, Result},
     mpi,
     system::{Generation, lock},
@@ -40,6 +41,9 @@ pub struct Watch {
     clock: AtomicU64,
     control: Mutex<Control>,
     activities: OnceLock<Vec<Arc<Activity>>>,
+    /// By local rank, as the activities are.
+    pub pools: OnceLock<Vec<Pool>>,
+    pub is_unsupervised: bool,
     /// Set only once MPI has been abandoned, so a rank that sees it may free its buffers.
     failure: OnceLock<Failure>,
     has_left: AtomicBool,
@@ -58,7 +62,7 @@ pub fn leave_all() {
 }
 
 impl Watch {
-    pub(crate) fn start(transport: Option<Transport>, options: JobOptions) -> Result<Arc<Self>> {
+    pub(crate) fn start(transport: Option<Transport>, options: JobOptions, is_unsupervised: bool) -> Result<Arc<Self>> {
         let transport = transport.map(Arc::new);
         let (process, processes) =
             transport.as_ref().map_or((0, 1), |transport| (transport.process(), transport.processes()));
@@ -71,8 +75,10 @@ impl Watch {
             transport,
             switchboard: OnceLock::new(),
             clock: 0.into(),
-            control: Control::new(post, options.timeout).into(),
+            control: Control::new(post, options.timeout, is_unsupervised).into(),
             activities: OnceLock::new(),
+            pools: OnceLock::new(),
+            is_unsupervised,
             failure: OnceLock::new(),
             has_left: false.into(),
             store_turn: Mutex::default(),
@@ -225,5 +231,8 @@ fn monitor(watch: &Weak<Watch>) {
             control.receive(now)?;
             control.beat(now, watch.activities())
         });
+        for (pool, activity) in watch.pools.get().into_iter().flatten().zip(watch.activities()) {
+            pool.tend(watch.now(), activity.turn());
+        }
     }
 }

@@ -1,21 +1,23 @@
 //! A rank's allocator for memory that its peers can reach.
 
-use super::segment::{HUGE_PAGE, Segment};
+use super::{pages::Pages, segment::Segment};
 use crate::{
-    model::{Error, Result},
-    system::{Generation, lock},
+    model::{Error, OUT_OF_MEMORY, Result},
+    system::{Generation, cgroup, lock},
 };
 use range_alloc::RangeAllocator;
 use std::{
+    iter, mem,
     ops::{Deref, DerefMut, Range},
     slice,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{
             AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
+    time::Duration,
 };
 
 /// A pair of cache lines, so that blocks never share one.
@@ -25,22 +27,56 @@ const WORTH_HUGE_PAGES: usize = 128 << 10;
 /// Smaller blocks do not count against a container's limit, which spares them a line that every rank writes.
 const WORTH_COUNTING: usize = 1 << 20;
 
-/// Freed pages stay mapped, so a program that repeats its allocations makes no page faults.
+/// A round lasts this long, and until the call that was running at its start has ended.
+const ROUND: Duration = Duration::from_secs(1);
+const ROUNDS_KEPT: u32 = 2;
+
+/// Freed pages stay for a few rounds, so a program that repeats its allocations makes no page faults. They go sooner if
+/// another pool grows.
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
 
 struct Shared {
     segment: Arc<Segment>,
     generation: Generation,
+    /// The process's pools, with this one.
+    neighbours: OnceLock<Arc<[Weak<Shared>]>>,
     state: Mutex<State>,
 }
 
 struct State {
     free: RangeAllocator<usize>,
-    huge_up_to: usize,
+    pages: Pages,
+    usage: Usage,
+    round: Round,
+    /// It has given pages to a neighbour,
+    has_given_way: bool,
+    /// and then needed them again. Ranks that took turns with them would fault in every step.
+    keeps_its_pages: bool,
+    pleas_heard: usize,
     /// Blocks that we have dropped, and that other processes may still have on loan.
     lent: Vec<Range<usize>>,
     policy: Policy,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Round {
+    number: u32,
+    start: Duration,
+    /// The rank's at the start.
+    turn: Option<u64>,
+}
+
+/// In bytes, but for the allocations.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub in_use: usize,
+    pub peak: usize,
+    pub largest: usize,
+    pub allocations: usize,
+    /// With the free pages that are kept.
+    pub resident: usize,
+    pub limit: usize,
 }
 
 /// What becomes of a block that is freed.
@@ -57,18 +93,46 @@ pub struct Block {
     /// The bytes, and on a line of its own after them the number of borrowers, if it can have any.
     offsets: Range<usize>,
     length: usize,
-    is_borrowed: bool,
+    owner: Owner,
+}
+
+enum Owner {
+    ThisPool,
+    /// Another process's pool.
+    Lender,
+    /// The bytes are at this address, outside the segment, for as long as the keeper lasts.
+    Foreign {
+        address: usize,
+        _keeper: Box<dyn Send + Sync>,
+    },
 }
 
 /// How another process on the host finds a block.
 pub type Loan = [usize; 2];
 
 impl Pool {
-    pub(crate) fn new(segment: Arc<Segment>, seat: usize) -> Self {
+    /// A pool for each of a process's seats.
+    pub(crate) fn for_each(segment: &Arc<Segment>, seats: &[usize]) -> Vec<Self> {
+        let pools = Vec::from_iter(seats.iter().map(|seat| Self::new(segment.clone(), *seat)));
+        let neighbours: Arc<[_]> = pools.iter().map(|pool| Arc::downgrade(&pool.0)).collect();
+        pools.iter().for_each(|pool| _ = pool.0.neighbours.set(neighbours.clone()));
+        pools
+    }
+
+    fn new(segment: Arc<Segment>, seat: usize) -> Self {
         let offsets = segment.pool(seat);
-        let (huge_up_to, free) = (offsets.start, RangeAllocator::new(offsets));
-        let state = Mutex::new(State { free, huge_up_to, lent: Vec::new(), policy: Policy::Reuse });
-        Self(Arc::new(Shared { segment, generation: Generation::current(), state }))
+        let state = Mutex::new(State {
+            pages: Pages::new(offsets.start),
+            usage: Usage { limit: offsets.len(), ..Usage::default() },
+            free: RangeAllocator::new(offsets),
+            round: Round::default(),
+            has_given_way: false,
+            keeps_its_pages: false,
+            pleas_heard: 0,
+            lent: Vec::new(),
+            policy: Policy::Reuse,
+        });
+        Self(Arc::new(Shared { segment, generation: Generation::current(), neighbours: OnceLock::new(), state }))
     }
 
     pub fn allocate(&self, length: usize) -> Result<Block> {
@@ -87,7 +151,16 @@ impl Pool {
     /// `loan` must be for `length` bytes, from a pool of this host that counted this borrower. Nothing may write
     /// to the block from now on.
     pub unsafe fn borrow(&self, [start, end]: Loan, length: usize) -> Block {
-        Block { pool: self.clone(), offsets: start..end, length, is_borrowed: true }
+        Block { pool: self.clone(), offsets: start..end, length, owner: Owner::Lender }
+    }
+
+    /// Bytes that are in no pool. A collective on them copies them first.
+    ///
+    /// # Safety
+    /// They must be aligned to 64, and readable while `keeper` lasts. Nothing may write through the block.
+    pub unsafe fn adopt(&self, start: *const u8, length: usize, keeper: Box<dyn Send + Sync>) -> Block {
+        let owner = Owner::Foreign { address: start.expose_provenance(), _keeper: keeper };
+        Block { pool: self.clone(), offsets: 0..0, length, owner }
     }
 
     fn borrowers(&self, offsets: &Range<usize>) -> &AtomicUsize {
@@ -112,13 +185,87 @@ impl Pool {
                 return Err(self.out_of_memory(length, limit - held));
             }
         }
-        if length >= WORTH_HUGE_PAGES && offsets.end > state.huge_up_to {
-            let pages = state.huge_up_to.max(offsets.start - offsets.start % HUGE_PAGE)
-                ..offsets.end.next_multiple_of(HUGE_PAGE);
-            state.huge_up_to = pages.end;
-            self.0.segment.make_huge(pages);
+        let (round, usage) = (state.round.number, &mut state.usage);
+        (usage.in_use, usage.allocations) = (usage.in_use + offsets.len(), usage.allocations + 1);
+        (usage.peak, usage.largest) = (usage.peak.max(usage.in_use), usage.largest.max(length));
+        let growth = state.pages.touch(&offsets, round);
+        let small = if length >= WORTH_HUGE_PAGES { state.pages.take_small(&offsets) } else { Vec::new() };
+        state.keeps_its_pages |= growth > 0 && mem::take(&mut state.has_given_way);
+        drop(state);
+        if growth > 0 {
+            self.make_room(growth);
         }
-        Ok(Block { pool: self.clone(), offsets, length, is_borrowed: false })
+        small.into_iter().for_each(|pages| self.0.segment.make_huge(pages));
+        Ok(Block { pool: self.clone(), offsets, length, owner: Owner::ThisPool })
+    }
+
+    fn count_resident(&self, growth: usize) {
+        if growth > 0 {
+            self.0.segment.desk(0).resident.fetch_add(growth, Relaxed);
+        }
+    }
+
+    /// Has the other pools release their free pages before this one takes more.
+    #[cold]
+    fn make_room(&self, growth: usize) {
+        self.count_resident(growth);
+        let (desk, allowance) = (self.0.segment.desk(0), self.0.segment.allowance);
+        let is_short = allowance.is_some_and(|it| desk.resident.load(Relaxed) > it.bytes - it.bytes / 8)
+            || cgroup::available_memory().is_some_and(|it| it < growth + cgroup::host_memory().0 / 16);
+        // The other processes hear of it within a tick of their monitors.
+        desk.pleas.fetch_add(is_short.into(), Relaxed);
+        // A rank's first small block is no reason to disturb every other.
+        let neighbours = self.0.neighbours.get().filter(|_| is_short || growth > 2 * WORTH_COUNTING);
+        for neighbour in neighbours.into_iter().flat_map(|all| all.iter()).filter_map(Weak::upgrade).map(Self) {
+            let state = &mut *lock(&neighbour.0.state);
+            if is_short || !(state.keeps_its_pages || Arc::ptr_eq(&neighbour.0, &self.0)) {
+                state.has_given_way |= neighbour.release_unused(state, u32::MAX);
+            }
+        }
+    }
+
+    /// Releases the pages that have long been free. `turn` is the rank's.
+    pub(crate) fn tend(&self, now: Duration, turn: Option<u64>) {
+        let (state, pleas) = (&mut *lock(&self.0.state), self.0.segment.desk(0).pleas.load(Relaxed));
+        if mem::replace(&mut state.pleas_heard, pleas) != pleas {
+            self.release_unused(state, u32::MAX);
+        }
+        if now >= state.round.start + ROUND && (turn.is_none() || turn != state.round.turn) {
+            state.round = Round { number: state.round.number + 1, start: now, turn };
+            if self.release_unused(state, state.round.number.saturating_sub(ROUNDS_KEPT)) {
+                (state.has_given_way, state.keeps_its_pages) = (false, false);
+            }
+        }
+    }
+
+    /// Whether there were free pages that were last used before `round`.
+    fn release_unused(&self, state: &mut State, round: u32) -> bool {
+        self.collect_loans(state);
+        let unused = Vec::from_iter(state.gaps().iter().flat_map(|gap| state.pages.take_unused(gap, round)));
+        let has_any = !unused.is_empty();
+        self.release(unused);
+        has_any
+    }
+
+    /// `unused` must be from [`Pages::take_unused`].
+    fn release(&self, unused: Vec<Range<usize>>) {
+        for pages in unused {
+            self.0.segment.desk(0).resident.fetch_sub(pages.len(), Relaxed);
+            // SAFETY: no block is on them.
+            unsafe { self.0.segment.release(pages) };
+        }
+    }
+
+    pub fn usage(&self) -> Result<Usage> {
+        if self.0.generation.is_inherited() {
+            return Err(Error::forked());
+        }
+        let state = lock(&self.0.state);
+        Ok(Usage { resident: state.pages.resident_bytes(), ..state.usage })
+    }
+
+    pub(crate) fn claim_report(&self) -> bool {
+        !self.0.segment.desk(0).is_reported.swap(true, Relaxed)
     }
 
     /// Where a block is counted, and up to what. Past its container's limit a process is killed without a word.
@@ -132,7 +279,7 @@ impl Pool {
     fn out_of_memory(&self, length: usize, left: usize) -> Error {
         let limit = self.0.segment.allowance.map(|it| format!(" under its cgroup's limit of {}", it.bytes));
         let limit = limit.unwrap_or_default();
-        Error::System(format!("out of memory: cannot allocate {length} bytes, with {left} left to this rank{limit}"))
+        Error::System(format!("{OUT_OF_MEMORY}: cannot allocate {length} bytes, with {left} left to this rank{limit}"))
     }
 
     #[inline]
@@ -144,9 +291,14 @@ impl Pool {
     }
 
     fn free(&self, state: &mut State, offsets: Range<usize>) {
+        state.usage.in_use -= offsets.len();
         if state.policy == Policy::Release {
+            self.release(state.pages.take_unused(&offsets, u32::MAX));
             // SAFETY: the block is gone.
             unsafe { self.0.segment.release(offsets.clone()) };
+        }
+        if state.policy == Policy::Reuse {
+            self.count_resident(state.pages.touch(&offsets, state.round.number));
         }
         if state.policy != Policy::Quarantine {
             self.tally(&offsets).inspect(|(held, _)| _ = held.fetch_sub(offsets.len(), Relaxed));
@@ -160,14 +312,10 @@ impl Pool {
         if state.policy == Policy::Quarantine {
             return;
         }
-        self.collect_loans(state);
-        let Range { mut start, end } = *state.free.initial_range();
-        state.huge_up_to = start;
-        for taken in state.free.allocated_ranges().chain(std::iter::once(end..end)) {
-            // SAFETY: no block is between the last one and this.
-            unsafe { self.0.segment.release(start..taken.start) };
-            start = taken.end;
-        }
+        self.release_unused(state, u32::MAX);
+        state.pages.forget_huge();
+        // SAFETY: no block is in a gap.
+        state.gaps().into_iter().for_each(|gap| unsafe { self.0.segment.release(gap) });
         state.policy = if is_idle { Policy::Release } else { Policy::Reuse };
     }
 
@@ -188,10 +336,22 @@ impl Pool {
     }
 }
 
+impl State {
+    /// The ranges between the blocks.
+    fn gaps(&self) -> Vec<Range<usize>> {
+        let Range { mut start, end } = *self.free.initial_range();
+        let blocks = self.free.allocated_ranges().chain(iter::once(end..end));
+        blocks.map(|taken| mem::replace(&mut start, taken.end)..taken.start).collect()
+    }
+}
+
 impl Block {
     /// The first byte, without borrowing the others.
     pub fn start(&self) -> *mut u8 {
-        self.pool.0.segment.at(self.offsets.start)
+        match self.owner {
+            Owner::Foreign { address, .. } => std::ptr::with_exposed_provenance_mut(address),
+            _ => self.pool.0.segment.at(self.offsets.start),
+        }
     }
 }
 
@@ -218,10 +378,11 @@ impl Drop for Block {
             return;
         }
         let is_lent = offsets.len() >= self.length.max(1) + ALIGNMENT;
-        match (self.is_borrowed, is_lent) {
-            (true, _) => _ = pool.borrowers(&offsets).fetch_sub(1, Release),
-            (false, true) => lock(&pool.0.state).lent.push(offsets),
-            (false, false) => pool.free(&mut lock(&pool.0.state), offsets),
+        match (&self.owner, is_lent) {
+            (Owner::Foreign { .. }, _) => {}
+            (Owner::Lender, _) => _ = pool.borrowers(&offsets).fetch_sub(1, Release),
+            (Owner::ThisPool, true) => lock(&pool.0.state).lent.push(offsets),
+            (Owner::ThisPool, false) => pool.free(&mut lock(&pool.0.state), offsets),
         }
     }
 }

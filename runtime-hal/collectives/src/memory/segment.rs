@@ -11,7 +11,12 @@ use crate::{
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
-use std::{fs::File, io, ops::Range, sync::atomic::AtomicUsize};
+use std::{
+    fs::File,
+    io,
+    ops::Range,
+    sync::atomic::{AtomicBool, AtomicUsize},
+};
 
 pub const HUGE_PAGE: usize = 2 << 20;
 /// A quarter of the smallest common address space.
@@ -53,6 +58,12 @@ pub struct Desk {
     pub core: AtomicUsize,
     /// The bytes that are held under an [`Allowance`].
     pub held: AtomicUsize,
+    /// The rest count only on the first desk. The bytes of the pages that the host's pools have, in use or not.
+    pub resident: AtomicUsize,
+    /// How often a pool has grown while memory was short.
+    pub pleas: AtomicUsize,
+    /// Whether a process has undertaken to show the job's failure.
+    pub is_reported: AtomicBool,
 }
 
 fn header_bytes(seats: usize) -> usize {

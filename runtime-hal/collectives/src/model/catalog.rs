@@ -1,7 +1,7 @@
 //! Turns fingerprints back into words, with the source locations that the manifest has.
 
 use super::{
-    fingerprint::Fingerprint,
+    fingerprint::{ANY_CALLER, Fingerprint},
     group::{self, Rank, id_of},
 };
 use crate::system::lock;
@@ -78,7 +78,7 @@ impl Catalog {
         let matches = |it: &&Collective| {
             (it.kind as u8, it.scalar as u8) == (call.kind, call.scalar)
                 && it.reducer == Reducer::from_code(call.reducer)
-                && it.count.is_none_or(|count| count == call.count)
+                && it.count.is_none_or(|count| count == call.count())
                 && legend.groupings[it.grouping].contains(&call.group)
         };
         let mut places: Vec<&str> = Vec::new();
@@ -108,7 +108,7 @@ impl Catalog {
             (_, None, _) => "an unknown collective".into(),
         };
         let scalar = Scalar::from_code(call.scalar).map(|scalar| scalar.to_string()).unwrap_or_default();
-        format!("{kind} of {} x {}", call.count, scalar.trim_start_matches('s'))
+        format!("{kind} of {} x {}", call.count(), scalar.trim_start_matches('s'))
     }
 
     pub fn describe(&self, call: &Fingerprint) -> String {
@@ -135,7 +135,11 @@ impl Catalog {
             [Some(known), None] | [None, Some(known)] => !known.groupings.is_empty(),
             [None, None] => false,
         };
-        if are_in_different_programs {
+        let callers = [first_call.caller, second_call.caller];
+        if callers[0] != callers[1] && !callers.contains(&ANY_CALLER) {
+            text += "\n  the processes made these calls from threads of different names, whose arrays would be mixed; \
+                     make the calls that processes share from one thread";
+        } else if are_in_different_programs {
             text += "\n  they are in different programs";
         } else if first_call.invocation != second_call.invocation {
             let is_first_ahead = first_call.invocation.wrapping_sub(second_call.invocation) as i16 > 0;

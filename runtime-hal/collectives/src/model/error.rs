@@ -2,6 +2,9 @@
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// In the message of every refused allocation, which still tells it once it has crossed processes as text.
+pub const OUT_OF_MEMORY: &str = "out of memory";
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -4,11 +4,17 @@ use super::operation::{Operation, Pattern};
 use bytemuck::{Pod, Zeroable};
 use manifest::{Kind, Reducer, Scalar};
 
+/// Matches every caller.
+pub const ANY_CALLER: u16 = 0;
+
 /// Small enough to share a cache line with a flag and a 32-byte payload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, align(8))]
 pub(crate) struct Fingerprint {
-    pub count: u64,
+    /// The number of elements, least significant first.
+    pub count: [u16; 3],
+    /// Stands for the thread that made the call, or is [`ANY_CALLER`].
+    pub caller: u16,
     /// Stands for the group and the program.
     pub group: u32,
     /// Counts the group's collectives from 1. It is 0 for `send_recv`, which not all members call.
@@ -35,7 +41,8 @@ impl Fingerprint {
 
     pub fn new(operation: &Operation, group: u32, sequence: u32, invocation: u64, flags: u8) -> Self {
         Self {
-            count: operation.count as u64,
+            count: [0, 16, 32].map(|shift| (operation.count >> shift) as u16),
+            caller: ANY_CALLER,
             group,
             sequence,
             invocation: invocation as u16,
@@ -47,10 +54,21 @@ impl Fingerprint {
         }
     }
 
+    pub fn count(&self) -> u64 {
+        self.count.iter().rev().fold(0, |count, digit| count << 16 | u64::from(*digit))
+    }
+
+    /// Whether both stand for one call.
+    #[inline]
+    pub fn matches(self, other: Self) -> bool {
+        let is_open = || self.caller == ANY_CALLER || other.caller == ANY_CALLER;
+        self == other || (is_open() && Self { caller: other.caller, ..self } == other)
+    }
+
     /// The operation, though not the peers of a `send_recv`.
     pub fn operation(&self) -> Option<Operation> {
         let pattern = Pattern::of(Kind::from_code(self.kind)?, Reducer::from_code(self.reducer), self.root.into())?;
-        Some(Operation { pattern, scalar: Scalar::from_code(self.scalar)?, count: self.count as usize })
+        Some(Operation { pattern, scalar: Scalar::from_code(self.scalar)?, count: self.count() as usize })
     }
 
     /// What the member at `peer` is told of a call with this `pattern`.

@@ -2,7 +2,7 @@
 
 use super::error::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::{env, fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, time::Duration};
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -26,14 +26,6 @@ impl JobOptions {
     pub fn timeout(self, timeout: Option<Duration>) -> Self {
         Self { timeout, ..self }
     }
-}
-
-/// The one of `choices` that the variable `IREE_COLLECTIVES_{name}` has; by default the first.
-pub fn setting(name: &str, choices: &[&'static str]) -> Result<&'static str> {
-    let variable = format!("IREE_COLLECTIVES_{name}");
-    let value = env::var_os(&variable).unwrap_or_default();
-    let found = choices.iter().copied().find(|choice| value.is_empty() || value == *choice);
-    found.ok_or_else(|| Error::Invalid(format!("{variable} is '{}'; choose {}", value.display(), choices.join(" or "))))
 }
 
 /// How long to wait for the other processes.

@@ -61,11 +61,11 @@ impl Recorder {
     pub fn finish(self, catalog: &Catalog) -> Profile {
         let mut locations = HashMap::new();
         let event = |(call, start, waiting, moving): (Fingerprint, Instant, _, _)| {
-            let site = Fingerprint { sequence: 0, invocation: 0, ..call };
+            let site = Fingerprint { sequence: 0, invocation: 0, caller: 0, ..call };
             Event {
                 name: Catalog::name(&call),
                 location: locations.entry(site).or_insert_with(|| catalog.location(&site)).clone(),
-                bytes: call.count * Scalar::from_code(call.scalar).map_or(0, Scalar::bytes) as u64,
+                bytes: call.count() * Scalar::from_code(call.scalar).map_or(0, Scalar::bytes) as u64,
                 start: self.origin.1 + (start - self.origin.0),
                 waiting,
                 moving,

@@ -36,6 +36,12 @@ pub fn host_memory() -> (usize, usize) {
     (system.totalram as usize * system.mem_unit as usize, system.totalswap as usize * system.mem_unit as usize)
 }
 
+/// The bytes that the host can still give without swapping.
+pub fn available_memory() -> Option<usize> {
+    let table = fs::read_to_string("/proc/meminfo").ok()?;
+    Some(table.split_once("MemAvailable:")?.1.split_whitespace().next()?.parse::<usize>().ok()? << 10)
+}
+
 fn membership() -> String {
     fs::read_to_string("/proc/self/cgroup").unwrap_or_default()
 }

@@ -1,21 +1,25 @@
 //! Where a library may be, from the likeliest to match the launcher to the least.
 
-use crate::family::{Family, Wanted};
+use crate::{
+    ancestry::{ancestors, launcher_of},
+    family::{Family, Wanted},
+};
 use std::{
-    env, fs, iter,
+    env,
     path::{Path, PathBuf},
 };
 
-/// The programs that start an MPI's processes on a host.
-const LAUNCHERS: [&str; 7] = ["orterun", "orted", "prterun", "prte", "prted", "hydra_pmi_proxy", "mpiexec.gforker"];
 /// Below a prefix. Intel MPI's was the third until 2021.10.
 const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib64", "lib/release"];
 
+/// Of any family's build for MPI 5's binary interface.
+const STANDARD: &str = "libmpi_abi.so.1";
+
 pub fn file_names(family: Family) -> &'static [&'static str] {
     match family {
-        Family::OpenMpi => &["libmpi.so.40"],
+        Family::OpenMpi => &["libmpi.so.40", STANDARD],
         // Debian's has the second name, and Cray's the third.
-        Family::Mpich => &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"],
+        Family::Mpich => &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", STANDARD],
     }
 }
 
@@ -24,8 +28,11 @@ pub fn candidates(wanted: &Wanted) -> Vec<PathBuf> {
     let listed = |variable| Vec::from_iter(env::split_paths(&env::var_os(variable).unwrap_or_default()));
     let on_path =
         listed("PATH").into_iter().filter_map(|folder| prefix_of(&folder.join("mpiexec").canonicalize().ok()?));
-    let (of_launcher, others) =
-        (launcher().as_deref().and_then(prefix_of), wanted.prefixes.iter().cloned().chain(on_path));
+    // The nearest, since a script may stand between.
+    let (of_launcher, others) = (
+        ancestors().find_map(launcher_of).as_deref().and_then(prefix_of),
+        wanted.prefixes.iter().cloned().chain(on_path),
+    );
     // What an installation has for itself comes after what the user's module or launcher says.
     let folders: Vec<PathBuf> = below(of_launcher.clone())
         .chain(listed("LD_LIBRARY_PATH"))
@@ -50,15 +57,4 @@ fn below(prefixes: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = Pa
 /// PREFIX, of PREFIX/bin/program.
 fn prefix_of(program: &Path) -> Option<PathBuf> {
     program.ancestors().nth(2).map(Into::into)
-}
-
-/// The nearest among this process's ancestors, since a script may stand between.
-fn launcher() -> Option<PathBuf> {
-    let parent_of = |process: &u32| {
-        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-    };
-    iter::successors(Some(std::os::unix::process::parent_id()), parent_of)
-        .filter_map(|process| fs::read_link(format!("/proc/{process}/exe")).ok())
-        .find(|program| LAUNCHERS.iter().any(|name| program.ends_with(name)))
 }

@@ -13,6 +13,8 @@ pub enum Launcher {
     Pmix,
     /// `srun --mpi=none`.
     BareSlurm,
+    /// None: we answer MPI's requests ourselves.
+    Rendezvous,
 }
 
 impl Launcher {
@@ -20,7 +22,7 @@ impl Launcher {
     pub fn families(self) -> &'static [Family] {
         match self {
             Self::OpenMpi => &[Family::OpenMpi],
-            Self::Hydra => &[Family::Mpich],
+            Self::Hydra | Self::Rendezvous => &[Family::Mpich],
             Self::Pmi | Self::BareSlurm => &[Family::Mpich, Family::OpenMpi],
             Self::Pmix => &[Family::OpenMpi, Family::Mpich],
         }
@@ -32,12 +34,19 @@ impl Launcher {
             Self::OpenMpi => "OMPI_COMM_WORLD_LOCAL_RANK",
             Self::Hydra => "MPI_LOCALRANKID",
             Self::Pmi | Self::Pmix | Self::BareSlurm => "SLURM_LOCALID",
+            Self::Rendezvous => return true,
         };
         number(variable).is_none_or(|place| place == 0)
     }
+
+    /// The fewest processes that it can have started, if this one is `process`, with what says so.
+    pub fn fewest_processes(self, process: usize) -> Option<(usize, &'static str)> {
+        let on_host = number("MPI_LOCALNRANKS").filter(|_| self == Self::Hydra).map(|it| (it, "MPI_LOCALNRANKS"));
+        on_host.max(Some((process + 1, "at least, by this one's number")))
+    }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Launch {
     pub launcher: Launcher,
     pub process: usize,
@@ -77,13 +86,18 @@ fn slurm_task(task: usize) -> SlurmTask {
     }
 }
 
+const UNCOUNTED: [&str; 4] = ["PMI_RANK", "PMI_ID", "PALS_RANKID", "ALPS_APP_PE"];
+
 /// An MPI's own launcher comes first, since it may run inside a Slurm job.
 fn interpret(number: impl Fn(&str) -> Option<usize>, task: SlurmTask) -> Option<Launch> {
     let count = |name| Some((number(name)?, name));
     let launch = |launcher, process, processes| Some(Launch { launcher, process: number(process)?, processes });
     let counted = |launcher, process, processes| launch(launcher, process, Some(count(processes)?));
     let own = counted(Launcher::OpenMpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
-        .or_else(|| number("MPI_LOCALRANKID").and(counted(Launcher::Hydra, "PMI_RANK", "PMI_SIZE")));
+        .or_else(|| number("MPI_LOCALRANKID").and(counted(Launcher::Hydra, "PMI_RANK", "PMI_SIZE")))
+        // With `-pmi-port`, a process learns the count only from MPI.
+        .or_else(|| number("MPI_LOCALRANKID").and(launch(Launcher::Hydra, "PMI_ID", None)))
+        .or_else(|| counted(Launcher::Pmi, "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"));
     if own.is_some() || (task == SlurmTask::Interactive && number("SLURM_PROCID") == Some(0)) {
         return own;
     }
@@ -93,6 +107,8 @@ fn interpret(number: impl Fn(&str) -> Option<usize>, task: SlurmTask) -> Option<
     let is_task = |launch: &Launch| launch.process > 0 || task == SlurmTask::Ours;
     counted(Launcher::Pmi, "PMI_RANK", "PMI_SIZE")
         .or_else(|| launch(Launcher::Pmix, "PMIX_RANK", count(SLURM_TASKS)))
+        // Cray's launchers, and any other that numbers its processes without counting them.
+        .or_else(|| UNCOUNTED.into_iter().find_map(|process| launch(Launcher::Pmi, process, count(SLURM_TASKS))))
         .or_else(|| counted(Launcher::BareSlurm, "SLURM_PROCID", SLURM_TASKS).filter(is_task))
 }
 
@@ -115,6 +131,8 @@ mod tests {
             (first, "PMI_RANK=0 PMI_SIZE=4", Ours, Some((Pmi, 0, Some(4)))),
             (first, "PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=1", Interactive, Some((Hydra, 1, Some(2)))),
             (first, "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2", Interactive, Some((OpenMpi, 1, Some(2)))),
+            ("", "PMI_ID=1 MPI_LOCALRANKID=1", Unknown, Some((Hydra, 1, None))),
+            ("", "PALS_RANKID=2", Unknown, Some((Pmi, 2, None))),
             ("", "PMIX_RANK=5", Unknown, Some((Pmix, 5, None))),
         ] {
             let variables = format!("{outer} {inner}");

@@ -1,0 +1,46 @@
+//! A module's entry function, as one rank runs it.
+
+use crate::{
+    call::Call,
+    callbacks::Callbacks,
+    compiled::{Callback, Moves},
+    devices::Devices,
+    failure::{Result, failure},
+};
+use hal::{Function, LocalRank, Module, Turn};
+use std::sync::Arc;
+
+pub struct Entry {
+    name: Arc<str>,
+    pub module: Module,
+    pub moves: Moves,
+    function: Function,
+    pub callbacks: Callbacks,
+}
+
+impl Entry {
+    pub fn new(name: Arc<str>, module: Module, callbacks: Vec<Callback>, moves: Moves) -> Result<Self> {
+        let function = module.function("main")?.clone();
+        Ok(Self { name, callbacks: Callbacks::new(&module, callbacks)?, module, function, moves })
+    }
+
+    /// Only a call on the rank's own thread can be recorded.
+    pub fn run(&self, devices: &Devices, mut turn: Turn, call: Call, is_recorded: bool) {
+        let (index, profiler, memory) = (call.device.0 - devices.local.start, &devices.profiler, turn.memory());
+        call.run(|arguments| {
+            let outcome = arguments.and_then(|arguments| {
+                let rank = turn.rank()?;
+                let run = |rank: &mut LocalRank| {
+                    let mut streams = self.callbacks.streams(&memory);
+                    let outcome = rank.call_donating(&self.function, arguments, &mut streams);
+                    outcome.map_err(|error| streams.failure.unwrap_or_else(|| error.into()))
+                };
+                match is_recorded {
+                    true => profiler.span(index, &self.name, || profiler.record(index, &self.moves, rank, run)),
+                    false => run(rank),
+                }
+            });
+            outcome.map_err(|reason| failure(turn.give_up(&reason.message)))
+        });
+    }
+}

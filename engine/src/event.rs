@@ -1,0 +1,98 @@
+//! The end of some work, which threads can wait for or be called back at.
+
+use crate::{
+    failure::{Result, failure},
+    host::unlocked,
+    place::Place,
+};
+use collectives::lock;
+use std::{
+    mem,
+    sync::{Arc, Mutex, OnceLock},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Waking a thread takes longer than a whole small call, so a wait first polls for this long.
+const POLL: Duration = Duration::from_micros(100);
+
+type Listener = Box<dyn FnOnce(&Result) + Send>;
+
+#[derive(Default)]
+pub struct Event {
+    outcome: OnceLock<Result>,
+    listeners: Mutex<Vec<Listener>>,
+    /// Of the queued call that settles it.
+    place: OnceLock<Place>,
+}
+
+impl Event {
+    pub fn settled(outcome: Result) -> Arc<Self> {
+        Arc::new(Self { outcome: outcome.into(), ..Self::default() })
+    }
+
+    /// Only the first outcome counts.
+    pub fn settle(&self, outcome: Result) {
+        let outcome = self.outcome.get_or_init(|| outcome);
+        let listeners = mem::take(&mut *lock(&self.listeners));
+        listeners.into_iter().for_each(|listener| listener(outcome));
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+
+    pub fn poll_briefly(&self) {
+        let mut start = None;
+        while !self.is_settled() && start.get_or_insert_with(Instant::now).elapsed() < POLL {
+            thread::yield_now();
+        }
+    }
+
+    pub fn wait(&self) -> Result {
+        if let Some(outcome) = self.outcome.get() {
+            return outcome.clone();
+        }
+        self.check_wait()?;
+        unlocked(|| {
+            self.poll_briefly();
+            self.outcome.wait().clone()
+        })
+    }
+
+    pub(crate) fn set_place(&self, place: Place) {
+        self.place.get_or_init(|| place);
+    }
+
+    /// An event for work that follows straight on this one's.
+    pub fn follower(&self) -> Arc<Self> {
+        Arc::new(Self { place: self.place.clone(), ..Self::default() })
+    }
+
+    pub(crate) fn is_held_up_by(&self, call: &Place) -> bool {
+        !self.is_settled() && self.place.get().is_some_and(|place| call.holds_up(place))
+    }
+
+    /// Fails if this thread is in a callback, and might wait for ever.
+    pub fn check_wait(&self) -> Result {
+        match Place::current().is_some_and(|current| self.is_held_up_by(&current)) {
+            true => Err(failure(
+                "a callback needs an array that its own call or a later one makes; pass it the array as an argument",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Says that the program is about to be given the outcome.
+    pub fn note_awaited(&self) {
+        self.listen(|outcome| _ = outcome.as_ref().inspect_err(|failure| failure.note_raised()));
+    }
+
+    /// `listener` runs at once, or on the thread that settles the event.
+    pub fn listen(&self, listener: impl FnOnce(&Result) + Send + 'static) {
+        let mut listeners = lock(&self.listeners);
+        let Some(outcome) = self.outcome.get() else { return listeners.push(Box::new(listener)) };
+        drop(listeners);
+        listener(outcome);
+    }
+}

@@ -1,0 +1,121 @@
+//! One trace of all ranks, in the JSON format that Perfetto opens, and a summary.
+
+use hal::{Computation, Computations, Job, MAX_SPANS, Patience, Profile};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::{
+    io::{self, Write},
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+const ROWS_SHOWN: usize = 16;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RankProfile {
+    pub collectives: Profile,
+    pub computations: Computations,
+    /// The time in calls of the function.
+    pub busy: Duration,
+}
+
+impl RankProfile {
+    /// Adds the profile of a later call, which may be of another program.
+    pub fn add(&mut self, Self { collectives: later, computations, busy }: Self) {
+        let ours = &mut self.collectives;
+        ours.events.extend(later.events.into_iter().take(MAX_SPANS.saturating_sub(ours.events.len())));
+        ours.collectives += later.collectives;
+        ours.waiting += later.waiting;
+        ours.moving += later.moving;
+        self.computations.add(computations);
+        self.busy += busy;
+    }
+
+    /// The slowest rank is the one with the most of this: the others wait for it.
+    fn working(&self) -> Duration {
+        self.busy.saturating_sub(self.collectives.waiting)
+    }
+}
+
+/// Every process must call this, with its own ranks' profiles. Process 0 writes the trace to `path`, and the `summary`.
+pub fn write_profile(job: &Job, ours: Vec<RankProfile>, path: &Path, summary: impl Write) -> hal::Result<()> {
+    let ranks = job.gather_on_first("send its profile", Patience::WhileAlive, &ours)?.concat();
+    if job.process() != 0 {
+        return Ok(());
+    }
+    files::write_whole(path, |out| write_trace(&ranks, out)).map_err(|it| hal::Error::Runtime(format!("{it:#}")))?;
+    write_table(&ranks, summary).map_err(|error| hal::Error::Runtime(error.to_string()))
+}
+
+fn write_trace(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
+    let starts = ranks.iter().filter_map(|rank| rank.collectives.events.first()).map(|event| event.start);
+    let starts = starts.chain(ranks.iter().flat_map(|rank| &rank.computations.spans).map(|span| span.1));
+    let origin = starts.min().unwrap_or(SystemTime::UNIX_EPOCH);
+    let microseconds = |duration: Duration| duration.as_nanos() as f64 / 1e3;
+    write!(out, "{{\"traceEvents\":[")?;
+    for (rank, profile) in ranks.iter().enumerate() {
+        let name = json!({"ph": "M", "name": "process_name", "pid": rank, "tid": rank, "args": {"name": format!("rank {rank}")}});
+        write!(out, "{}\n{name}", if rank == 0 { "" } else { "," })?;
+        for event in &profile.collectives.events {
+            let slice = json!({
+                "ph": "X", "cat": "collective", "name": event.name, "pid": rank, "tid": rank,
+                "ts": microseconds(event.start.duration_since(origin).unwrap_or_default()),
+                "dur": microseconds(event.waiting + event.moving),
+                "args": {
+                    "location": event.location, "bytes": event.bytes,
+                    "waiting_us": microseconds(event.waiting), "moving_us": microseconds(event.moving),
+                },
+            });
+            write!(out, ",\n{slice}")?;
+        }
+        // These may overlap, which only asynchronous slices can show.
+        for (id, &(index, start, time)) in profile.computations.spans.iter().enumerate() {
+            let Computation { name, location, .. } = &profile.computations.totals[index];
+            let start = start.duration_since(origin).unwrap_or_default();
+            for (phase, moment) in [("b", start), ("e", start + time)] {
+                let edge = json!({
+                    "ph": phase, "cat": "computation", "name": name, "pid": rank, "tid": rank, "id2": {"local": id},
+                    "ts": microseconds(moment), "args": {"location": location},
+                });
+                write!(out, ",\n{edge}")?;
+            }
+        }
+    }
+    writeln!(out, "\n]}}")?;
+    out.flush()
+}
+
+fn write_table(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
+    let mut rows: Vec<_> = ranks.iter().enumerate().collect();
+    rows.sort_by_key(|(_, profile)| std::cmp::Reverse(profile.working()));
+    let slowest = rows[0].0;
+    rows.truncate(ROWS_SHOWN);
+    rows.sort_by_key(|(rank, _)| *rank);
+    writeln!(out, "rank  collectives  computing_ms  moving_ms  waiting_ms")?;
+    for (rank, profile) in rows {
+        let Profile { collectives, moving, waiting, .. } = profile.collectives;
+        let [computing, moving, waiting] =
+            [profile.working().saturating_sub(moving), moving, waiting].map(|it| it.as_secs_f64() * 1e3);
+        writeln!(out, "{rank:>4}  {collectives:>11}  {computing:>12.3}  {moving:>9.3}  {waiting:>10.3}")?;
+    }
+    let traced = ranks[slowest].collectives.events.len();
+    if (traced as u64) < ranks[slowest].collectives.collectives {
+        writeln!(out, "the trace has the first {traced} collectives of each rank")?;
+    }
+    write_computations(&ranks[slowest], &mut out)?;
+    writeln!(out, "slowest: rank {slowest}")
+}
+
+fn write_computations(RankProfile { computations, busy, .. }: &RankProfile, mut out: impl Write) -> io::Result<()> {
+    let mut rows: Vec<&Computation> = computations.totals.iter().filter(|it| it.runs > 0).collect();
+    rows.sort_by_key(|it| std::cmp::Reverse(it.time));
+    if !rows.is_empty() {
+        writeln!(out, "\n  total_ms   share      runs  the slowest rank's longest computations")?;
+    }
+    for Computation { name, location, runs, time, .. } in rows.iter().take(ROWS_SHOWN) {
+        let (milliseconds, share) = (time.as_secs_f64() * 1e3, 100.0 * time.div_duration_f64(*busy));
+        let place = location.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
+        writeln!(out, "{milliseconds:>10.3}  {share:>5.1}%  {runs:>8}  {name}{place}")?;
+    }
+    Ok(())
+}

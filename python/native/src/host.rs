@@ -1,0 +1,106 @@
+//! The interpreter, as the engine's host: its lock, its signals, its threads, and how its process was started.
+
+use crate::error::{check_signals, interruption, is_in_signal_handler};
+use collectives::Rendezvous;
+use engine::{Caller, Host, Result, Start, failure};
+use pyo3::prelude::*;
+use std::{ffi::c_int, sync::Arc, time::Duration};
+use xxhash_rust::xxh3::xxh3_64;
+
+unsafe extern "C" {
+    /// Not in the limited interface, but every release has it. jaxlib calls us both with the GIL and without.
+    safe fn PyGILState_Check() -> c_int;
+}
+
+pub struct Interpreter;
+
+/// `_start.Store`.
+#[derive(FromPyObject)]
+struct Store {
+    process: usize,
+    processes: usize,
+    put: Py<PyAny>,
+    get: Py<PyAny>,
+}
+
+/// Releasing the GIL leaves a closure on its thread, though PyO3 asks that it could be sent to another.
+struct OnThisThread<'a>(&'a mut dyn FnMut());
+
+// SAFETY: see above. The engine's waits use no Python object except by attaching again.
+unsafe impl Send for OnThisThread<'_> {}
+
+impl OnThisThread<'_> {
+    fn call(self) {
+        (self.0)();
+    }
+}
+
+fn in_python<T>(work: impl FnOnce(Python) -> PyResult<T>) -> std::result::Result<T, String> {
+    let attempt = |python: Python| work(python).map_err(|error| error.value(python).to_string());
+    Python::try_attach(attempt).unwrap_or_else(|| Err("Python is exiting".into()))
+}
+
+impl Host for Interpreter {
+    fn unlocked(&self, wait: &mut dyn FnMut()) {
+        let detach = |python: Python| {
+            let wait = OnThisThread(&mut *wait);
+            python.detach(|| wait.call());
+        };
+        if PyGILState_Check() == 0 || Python::try_attach(detach).is_none() {
+            wait();
+        }
+    }
+
+    fn check_interrupt(&self) -> Result {
+        check_signals().map_err(interruption)
+    }
+
+    fn is_in_interrupt(&self) -> bool {
+        is_in_signal_handler()
+    }
+
+    fn caller(&self) -> Result<Caller> {
+        let ask = |python: Python| {
+            let threading = python.import("threading")?;
+            let name: String = threading.call_method0("current_thread")?.getattr("name")?.extract()?;
+            let threads: usize = threading.call_method0("active_count")?.extract()?;
+            Ok(Caller { name: xxh3_64(name.as_bytes()), has_company: threads > 1 })
+        };
+        in_python(ask).map_err(failure)
+    }
+
+    fn start(&self) -> Result<Start> {
+        let ask = |python: Python| {
+            let start = python.import("iree_collectives._start")?;
+            if start.call_method0("is_worker")?.is_truthy()? {
+                return Ok(Start::Alone);
+            }
+            let store: Option<Store> = start.call_method0("shared_store")?.extract()?;
+            Ok(store.map_or(Start::Launcher, |store| Start::Rendezvous(Arc::new(store))))
+        };
+        in_python(ask).map_err(failure)
+    }
+}
+
+impl Rendezvous for Store {
+    fn name(&self) -> &'static str {
+        "jax.distributed"
+    }
+
+    fn process(&self) -> usize {
+        self.process
+    }
+
+    fn processes(&self) -> usize {
+        self.processes
+    }
+
+    fn put(&self, key: &str, value: &str) -> std::result::Result<(), String> {
+        in_python(|python| self.put.call1(python, (key, value)).map(drop))
+    }
+
+    fn get(&self, key: &str, limit: Option<Duration>) -> std::result::Result<String, String> {
+        let milliseconds = limit.unwrap_or(Duration::MAX).as_millis().min(i32::MAX as u128) as i32;
+        in_python(|python| self.get.call1(python, (key, milliseconds))?.extract(python))
+    }
+}
