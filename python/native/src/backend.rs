@@ -3,6 +3,7 @@
 use crate::{
     buffer::{HostArray, TensorBytes},
     error::{raised, to_python},
+    gil::{self, Held},
 };
 use collectives::StoreRequest;
 use engine::{
@@ -20,7 +21,7 @@ use std::sync::{
 const MOST_BYTES_COPIED: usize = 32 << 10;
 
 /// A Python callable, which any thread may call.
-struct Function(Py<PyAny>);
+struct Function(Held<Py<PyAny>>);
 
 /// `backend.Program`, which says what each field is.
 #[derive(FromPyObject)]
@@ -51,7 +52,7 @@ pub fn pjrt_api(python: Python, compile: Py<PyAny>) -> PyResult<Bound<PyAny>> {
     let version = python.import("jaxlib.mlir.dialects.stablehlo")?.call_method0("get_current_version")?;
     let numbers = version.to_string().split('.').map(str::parse).collect::<Result<Vec<i64>, _>>().map_err(raised)?;
     let version = numbers.try_into().map_err(|_| raised(format!("jaxlib's StableHLO has the version {version}")))?;
-    let api = pjrt::api(Box::new(Function(compile)), version);
+    let api = pjrt::api(Box::new(Function(Held::new(compile))), version);
     // SAFETY: the table and the name last for ever.
     unsafe { Bound::from_owned_ptr_or_err(python, ffi::PyCapsule_New(api, c"pjrt_c_api".as_ptr(), None)) }
 }
@@ -79,7 +80,7 @@ pub fn was_asked_to_terminate() -> bool {
 impl Function {
     fn with<T>(&self, work: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T, Failure> {
         let attempt = |python: Python| work(self.0.bind(python)).map_err(|error| describe(python, &error));
-        Python::try_attach(attempt).unwrap_or_else(|| Err(failure("Python is exiting")))
+        gil::attach(attempt).unwrap_or_else(|| Err(failure("Python is exiting")))
     }
 }
 
@@ -103,7 +104,7 @@ impl HostFunction for Function {
             let given: Vec<HostArray> = function.call1((arguments,))?.extract()?;
             let keep = |array: HostArray| match array.bytes().len() {
                 ..=MOST_BYTES_COPIED => Box::new(array.bytes().to_vec()) as HostBytes,
-                _ => Box::new(array),
+                _ => Box::new(Held::new(array)),
             };
             Ok(given.into_iter().map(keep).collect())
         })
@@ -118,7 +119,7 @@ impl Compiler for Function {
 
 impl Program {
     fn into_compiled(self) -> PyResult<Compiled> {
-        let host = |function| Arc::new(Function(function)) as Arc<dyn HostFunction>;
+        let host = |function| Arc::new(Function(Held::new(function))) as Arc<dyn HostFunction>;
         let callback = |(function, trigger, results)| Callback { function: host(function), trigger, results };
         let body = match self.vmfb {
             Some(vmfb) => Body::Module {

@@ -1,6 +1,6 @@
 //! Bytes on loan in either direction: a NumPy array's to the engine, and a tensor's to NumPy.
 
-use crate::error::invalid;
+use crate::{error::invalid, gil::Held};
 use engine::View;
 use pyo3::{buffer::PyBuffer, ffi, prelude::*};
 use std::{ffi::c_int, slice};
@@ -43,7 +43,7 @@ impl TensorBytes {
     }
 }
 
-impl AsRef<[u8]> for HostArray {
+impl AsRef<[u8]> for Held<HostArray> {
     fn as_ref(&self) -> &[u8] {
         self.bytes()
     }

@@ -1,5 +1,6 @@
 //! What is raised in Python.
 
+use crate::gil;
 use engine::{Failure, Kind};
 use pyo3::{
     create_exception,
@@ -52,7 +53,7 @@ pub fn check_signals() -> PyResult<()> {
         return Ok(());
     }
     IS_IN_HANDLER.set(true);
-    let outcome = Python::try_attach(|python| python.check_signals()).unwrap_or(Ok(()));
+    let outcome = gil::attach(|python| python.check_signals()).unwrap_or(Ok(()));
     IS_IN_HANDLER.set(false);
     outcome
 }

@@ -1,16 +1,14 @@
 //! The interpreter, as the engine's host: its lock, its signals, its threads, and how its process was started.
 
-use crate::error::{check_signals, interruption, is_in_signal_handler};
+use crate::{
+    error::{check_signals, interruption, is_in_signal_handler},
+    gil,
+};
 use collectives::Rendezvous;
 use engine::{Caller, Host, Result, Start, failure};
 use pyo3::prelude::*;
-use std::{ffi::c_int, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 use xxhash_rust::xxh3::xxh3_64;
-
-unsafe extern "C" {
-    /// Not in the limited interface, but every release has it. jaxlib calls us both with the GIL and without.
-    safe fn PyGILState_Check() -> c_int;
-}
 
 pub struct Interpreter;
 
@@ -23,32 +21,14 @@ struct Store {
     get: Py<PyAny>,
 }
 
-/// Releasing the GIL leaves a closure on its thread, though PyO3 asks that it could be sent to another.
-struct OnThisThread<'a>(&'a mut dyn FnMut());
-
-// SAFETY: see above. The engine's waits use no Python object except by attaching again.
-unsafe impl Send for OnThisThread<'_> {}
-
-impl OnThisThread<'_> {
-    fn call(self) {
-        (self.0)();
-    }
-}
-
 fn in_python<T>(work: impl FnOnce(Python) -> PyResult<T>) -> std::result::Result<T, String> {
     let attempt = |python: Python| work(python).map_err(|error| error.value(python).to_string());
-    Python::try_attach(attempt).unwrap_or_else(|| Err("Python is exiting".into()))
+    gil::attach(attempt).unwrap_or_else(|| Err("Python is exiting".into()))
 }
 
 impl Host for Interpreter {
     fn unlocked(&self, wait: &mut dyn FnMut()) {
-        let detach = |python: Python| {
-            let wait = OnThisThread(&mut *wait);
-            python.detach(|| wait.call());
-        };
-        if PyGILState_Check() == 0 || Python::try_attach(detach).is_none() {
-            wait();
-        }
+        gil::detach(wait);
     }
 
     fn check_interrupt(&self) -> Result {

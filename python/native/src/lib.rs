@@ -2,6 +2,8 @@
 //! Pytrees and dtypes are Python's concern.
 
 // Each paragraph imports only from those above it.
+mod gil;
+
 mod error;
 
 mod buffer;

@@ -124,8 +124,13 @@ impl Catalog {
     pub fn describe_mismatch(&self, mut sides: [(Rank, Fingerprint); 2]) -> String {
         sides.sort_by_key(|(rank, _)| *rank);
         let [(first, first_call), (second, second_call)] = sides;
+        let callers = [first_call.caller, second_call.caller];
+        let cause = match callers[0] != callers[1] && !callers.contains(&ANY_CALLER) {
+            true => " from threads of different names, whose arrays would be mixed; make shared calls from one thread",
+            false => "",
+        };
         let mut text = format!(
-            "mismatched collectives:\n  {first} called {}\n  {second} called {}",
+            "mismatched collectives{cause}:\n  {first} called {}\n  {second} called {}",
             self.describe(&first_call),
             self.describe(&second_call)
         );
@@ -135,11 +140,7 @@ impl Catalog {
             [Some(known), None] | [None, Some(known)] => !known.groupings.is_empty(),
             [None, None] => false,
         };
-        let callers = [first_call.caller, second_call.caller];
-        if callers[0] != callers[1] && !callers.contains(&ANY_CALLER) {
-            text += "\n  the processes made these calls from threads of different names, whose arrays would be mixed; \
-                     make the calls that processes share from one thread";
-        } else if are_in_different_programs {
+        if are_in_different_programs {
             text += "\n  they are in different programs";
         } else if first_call.invocation != second_call.invocation {
             let is_first_ahead = first_call.invocation.wrapping_sub(second_call.invocation) as i16 > 0;

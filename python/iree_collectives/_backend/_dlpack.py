@@ -1,0 +1,38 @@
+"""DLPack for the ranks' arrays, where jaxlib does for a plugin less than for its own CPU backend."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+# DLPack's number for the host's memory.
+CPU = 1
+
+
+def device_of(platform: str, original: Callable[[Any], tuple[int, int]], array: Any) -> tuple[int, int]:
+    """Wraps `Array.__dlpack_device__`."""
+    return (CPU, 0) if _is_on(platform, array) else original(array)
+
+
+def export(platform: str, original: Callable[..., Any], array: Any, **options: Any) -> Any:
+    """Wraps jaxlib's exporter. JAX's CPU backend borrows the array's own bytes, and lends them on."""
+    if _is_on(platform, array):
+        with jax.transfer_guard("allow"), jax.enable_x64(), jax.ensure_compile_time_eval():
+            array = jax.device_put(np.asarray(array), jax.local_devices(backend="cpu")[0], may_alias=True)
+    return original(array, **options)
+
+
+def adopt(original: Callable[..., Any], capsule: Any, device: Any, stream: Any, copy: bool | None, *rest: Any) -> Any:
+    """Wraps jaxlib's importer. It copies what is not aligned in a way that its own client of plugins refuses."""
+    try:
+        return original(capsule, device, stream, copy, *rest)
+    except jax.errors.JaxRuntimeError as error:
+        if copy is not None or "HostBufferSemantics" not in str(error):
+            raise
+    return original(capsule, device, stream, True, *rest)
+
+
+def _is_on(platform: str, array: Any) -> bool:
+    devices = array.sharding.device_set
+    return len(devices) == 1 and next(iter(devices)).platform == platform

@@ -1,0 +1,102 @@
+"""Whatever a callback does, it gets JAX's result or an error, and no wait keeps it from running."""
+
+import pytest
+from conftest import on_ranks
+
+START = """\
+import concurrent.futures, threading
+import jax, jax.numpy as jnp, numpy as np
+from jax import P, lax
+from jax.experimental import io_callback
+mesh = jax.sharding.Mesh(jax.devices(), "x")
+small, large = (jax.device_put(np.arange(n, dtype="f4"), jax.local_devices()[0]) for n in (4, 1 << 16))
+rows = jax.make_array_from_callback((4,), jax.NamedSharding(mesh, P("x")), np.arange(4, dtype="f4").__getitem__)
+total = jax.jit(lambda x: x.sum())
+def calling(work):
+    return jax.jit(lambda v: jax.pure_callback(lambda _: np.float32(work()), v, v))
+def called(work):
+    return float(calling(work)(np.float32(0)))
+"""
+
+
+@pytest.fixture
+def script(run):
+    def script(text: str, **options: object) -> str:
+        return str(run("python", "-c", START + text, limit=60, variables=on_ranks(2), **options).stdout)
+
+    return script
+
+
+def test_a_callback_computes_on_the_ranks(script):
+    text = """
+import iree_collectives
+module = iree_collectives.compile(total, rows)
+print(called(lambda: (small * 2)[3]))
+print(called(lambda: jax.jit(lambda x: x.max())(large)))
+print(called(lambda: total(rows)), called(lambda: rows.sum()))
+print(called(lambda: calling(lambda: total(rows))(small[0])))
+print(called(lambda: concurrent.futures.ThreadPoolExecutor().submit(lambda: float(total(rows * 2))).result()))
+print(called(lambda: module(np.ones(4, "f4"))))
+def both(x):
+    return lax.psum(jax.pure_callback(lambda x: x + np.asarray(total(rows)), x, x), "x")
+print(jax.jit(jax.shard_map(both, mesh=mesh, in_specs=P("x"), out_specs=P(), check_vma=False))(rows))
+"""
+    assert script(text).splitlines() == ["6.0", "65535.0", "6.0 6.0", "6.0", "12.0", "4.0", "[14. 16.]"]
+
+
+def test_a_callback_that_would_wait_for_a_later_call_raises(script):
+    text = """
+for use in (np.asarray, total, lambda x: x + 1, lambda x: x.unsafe_buffer_pointer(), jax.block_until_ready):
+    is_known = threading.Event()
+    later = calling(lambda: is_known.wait() and use(later))(np.float32(0)) + 1
+    is_known.set()
+    try:
+        later.unsafe_buffer_pointer()
+    except jax.errors.JaxRuntimeError as error:
+        print("its own call or a later one" in str(error))
+again = calling(lambda: again(small[0]))
+try:
+    float(again(small[0]))
+except jax.errors.JaxRuntimeError as error:
+    print("deep" in str(error))
+print(total(rows))
+"""
+    assert script(text).split() == ["True"] * 6 + ["6.0"]
+
+
+def test_a_callback_cannot_call_other_processes(script):
+    text = """
+try:
+    called(lambda: total(rows))
+except jax.errors.JaxRuntimeError as error:
+    print("has ranks in other processes" in str(error), total(rows))
+"""
+    assert script(text, processes=2) == "True 6.0\n" * 2
+
+
+def test_no_wait_for_a_result_holds_the_gil(script):
+    text = """
+waits = [np.asarray, float, memoryview, str, lambda x: x.unsafe_buffer_pointer(), lambda x: x.tolist(),
+         lambda x: jax.device_put(x, jax.devices("cpu")[0]), lambda x: jax.device_put(x, may_alias=False).item(),
+         lambda x: jax.device_put(x, jax.devices()[1]).unsafe_buffer_pointer(), jax.block_until_ready]
+held = calling(lambda: may_go_on.wait())
+for wait in waits:
+    may_go_on = threading.Event()
+    pending = held(small[0]) + 1
+    threading.Timer(0.1, may_go_on.set).start()
+    wait(pending)
+    print(pending)
+"""
+    assert script(text).split() == ["2.0"] * 10
+
+
+def test_a_callback_may_keep_its_arguments(script):
+    text = """
+kept = []
+def step(x, _):
+    io_callback(lambda x: kept.append(np.asarray(x)), None, x, ordered=True)
+    return x + 1, None
+jax.block_until_ready(jax.jit(lambda x: lax.scan(step, x, length=3))(large))
+print([float(it[5]) for it in kept])
+"""
+    assert script(text) == "[5.0, 6.0, 7.0]\n"

@@ -1,0 +1,128 @@
+"""The ranks' memory: who may see it, who owns it, and when the system gets it back."""
+
+import pytest
+from conftest import on_ranks
+
+START = """\
+import gc, os, time
+import jax, jax.numpy as jnp, numpy as np
+from jax import P
+first, second = jax.local_devices()[0], jax.local_devices()[-1]
+def address(array):
+    return array.ctypes.data if isinstance(array, np.ndarray) else array.unsafe_buffer_pointer()
+def held_mib():
+    return int(open("/proc/self/statm").read().split()[1]) >> 8
+def aligned(count):
+    room = np.zeros(count + 16, "f4")
+    return room[-address(room) % 64 // 4 :][:count]
+"""
+
+
+@pytest.fixture
+def script(run):
+    def script(text: str, **options: object) -> str:
+        return str(run("python", "-c", START + text, limit=60, variables=on_ranks(2), **options).stdout)
+
+    return script
+
+
+def test_numpy_and_memoryview_borrow_the_bytes_for_as_long_as_they_need(script):
+    text = """
+x = jnp.arange(1000.0)
+view, raw = np.asarray(x), memoryview(x)
+assert address(view) == address(np.asarray(raw)) == address(x) and raw.readonly
+doubled = jax.jit(lambda x: 2 * x, donate_argnums=0)(x)
+later = [jnp.ones(1000) for _ in range(4)]
+print(x.is_deleted(), view[7], np.asarray(raw)[7], doubled[7])
+"""
+    assert script(text) == "True 7.0 7.0 14.0\n"
+
+
+def test_dlpack_copies_in_neither_direction(script):
+    text = """
+x = jax.device_put(np.arange(8, dtype="f4"), second)
+exported = np.from_dlpack(x)
+assert address(exported) == address(x)
+assert jnp.from_dlpack(x.astype(jnp.bfloat16)).tolist() == list(range(8))
+source = aligned(8)
+imported = jnp.from_dlpack(source)
+assert imported.device == first and address(imported) == address(source)
+copy = jax.device_put(imported, second)
+source[:] = 3
+print(imported.sum(), copy.sum(), jax.jit(lambda x: x + 1, donate_argnums=0)(imported).sum(), source.sum())
+print(jnp.from_dlpack(source[1:]).sum(), jnp.from_dlpack(source.reshape(2, 4)).shape)
+x.delete()
+print(exported.sum())
+"""
+    assert script(text) == "24.0 0.0 32.0 24.0\n21.0 (2, 4)\n28.0\n"
+
+
+def test_an_explicit_copy_has_bytes_of_its_own(script):
+    text = """
+x = jax.device_put(np.arange(8.0), first)
+copies = [jax.device_put(x, to, may_alias=False) for to in (None, first, second)]
+print(len({address(it) for it in [x, *copies]}), [float(it.sum()) for it in copies])
+"""
+    assert script(text) == "4 [28.0, 28.0, 28.0]\n"
+
+
+def test_an_array_may_be_put_in_host_memory(script):
+    text = """
+rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), P("x"))
+x = jax.device_put(np.arange(4.0), rows.with_memory_kind("pinned_host"))
+back = jax.device_put(x, rows)
+print(x.sharding.memory_kind, back.sharding.memory_kind, np.asarray(x), back.sum())
+print([it.kind for it in first.addressable_memories()])
+"""
+    assert script(text) == "pinned_host device [0. 1. 2. 3.] 6.0\n['device', 'pinned_host', 'unpinned_host']\n"
+
+
+def test_memory_stats_follow_the_pool_and_running_out_has_its_code(script):
+    text = """
+x = jax.device_put(np.ones(1 << 20, "u1"), second)
+during = second.memory_stats()
+del x
+after = second.memory_stats()
+print(during["bytes_in_use"], after["bytes_in_use"], after["peak_bytes_in_use"], first.memory_stats()["num_allocs"])
+for make in (jnp.full, jax.jit(jnp.full, static_argnums=0)):
+    try:
+        make((1 << 19, 1 << 19), 1.0).block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        print(str(error).partition(":")[0])
+"""
+    assert script(text).split() == ["1048576", "0", "1048576", "0"] + ["RESOURCE_EXHAUSTED"] * 2
+
+
+@pytest.mark.parametrize("processes", [0, 2])
+def test_freed_memory_returns_to_the_system(script, processes):
+    text = """
+before, ones = held_mib(), np.broadcast_to(np.uint8(1), (128, 1 << 20))
+for device in jax.local_devices():
+    jax.device_put(ones, device).delete()
+    gc.collect()
+    assert 100 < held_mib() - before < 200, "one rank has not made way for the other"
+while held_mib() - before > 30:
+    time.sleep(0.1)
+print("returned")
+"""
+    assert set(script(text, processes=processes).split()) == {"returned"}
+
+
+@pytest.mark.parametrize(("processes", "expected"), [(0, "1 1\n"), (2, "1 refused\n" * 2)])
+def test_a_forked_child_never_sees_another_array(script, processes, expected):
+    text = """
+lent, plain = (jax.device_put(np.ones(1000, "i4"), first) for _ in range(2))
+view, (wait, wake) = np.asarray(lent), os.pipe()
+if (child := os.fork()) == 0:
+    os.read(wait, 1)
+    try:
+        print(view.max(), np.asarray(plain).max(), flush=True)
+    except RuntimeError as error:
+        print(view.max(), "refused" if "forked" in str(error) else error, flush=True)
+    os._exit(0)
+del lent, plain, view
+later = [jax.device_put(np.full(1000, 7, "i4"), first) for _ in range(4)]
+os.write(wake, b"x")
+os.waitpid(child, 0)
+"""
+    assert script(text, processes=processes) == expected
