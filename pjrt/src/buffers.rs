@@ -7,7 +7,7 @@ use crate::{
     events::raw_event,
     sys::*,
 };
-use engine::{Buffer, Event, MemoryKind, Result, Shape, failure, invalid};
+use engine::{Buffer, Event, MemoryKind, Result, Shape, failure};
 use hal::Rank;
 use std::{ffi::c_void, ptr};
 
@@ -73,7 +73,7 @@ unsafe fn upload(it: &mut PJRT_Client_BufferFromHostBuffer_Args) -> Result {
     Ok(())
 }
 
-/// Makes an array on the caller's own bytes.
+/// Makes an array on the caller's own bytes, if they are aligned.
 ///
 /// # Safety
 /// As for [`upload`], and they must be as long as they say.
@@ -82,18 +82,17 @@ unsafe fn adopt(arguments: *mut PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Re
     unsafe {
         let is_later = (*arguments).struct_size >= size_of::<LaterViewArguments>();
         let within = if is_later { (*arguments.cast::<LaterViewArguments>()).memory } else { ptr::null_mut() };
-        let (it, alignment) = (&mut *arguments, hal::Memory::ALIGNMENT);
+        let it = &mut *arguments;
         let (devices, (rank, kind), start) = (Client::get().devices, place(it.device, within), it.device_buffer_ptr);
-        // jaxlib makes a copy instead after an error of this kind, and JAX looks for these words.
-        if start.is_null() || !start.addr().is_multiple_of(alignment) {
-            return Err(invalid(format!("the array at {start:p} is not aligned to {alignment} bytes.")));
-        }
-        check_layout(it.layout).map_err(invalid)?;
+        check_layout(it.layout)?;
         let shape = Shape { element: element_of(it.element_type)?, dimensions: list(it.dims, it.num_dims).to_vec() };
         let (memory, arguments) =
             (devices.memory(rank)?, [start, it.on_delete_callback_arg].map(|it| it.expose_provenance()));
         let lender = Box::new(Lender { release: it.on_delete_callback, arguments });
-        let tensor = memory.adopt(shape.element, &shape.lengths(), start.cast(), lender)?;
+        let tensor = match !start.is_null() && start.addr().is_multiple_of(hal::Memory::ALIGNMENT) {
+            true => memory.adopt(shape.element, &shape.lengths(), start.cast(), lender)?,
+            false => memory.copy(shape.element, &shape.lengths(), list(start.cast(), shape.bytes()))?,
+        };
         it.buffer = raw_buffer(Buffer::of(devices, rank, tensor).labelled(kind));
     }
     Ok(())

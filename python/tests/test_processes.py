@@ -98,10 +98,10 @@ def test_a_forked_child_gets_a_job_of_its_own(script):
     assert "belongs to the process that this one was forked from" in inherited
 
 
-def test_a_child_forked_under_mpirun_is_refused_and_leaves_its_parent_alone(script):
+def test_a_child_forked_under_mpirun_gets_one_too_and_leaves_its_parent_alone(script):
     lines = script(FORK).stdout.splitlines()
-    assert lines.count("after [2.] [1. 1.]") == 2
-    assert ["fork" in line for line in lines if line.startswith("child")] == [True] * 6
+    assert (lines.count("after [2.] [1. 1.]"), lines.count("child [14.]")) == (2, 4)
+    assert sum("was forked from" in line for line in lines) == 2
 
 
 @pytest.mark.parametrize("imports_first", [True, False])

@@ -111,3 +111,27 @@ fn with_no_launcher_each_process_runs_a_job_of_its_own() {
     command.args([":", "-n", "1", "true"]);
     sandbox.run(command.env(LAUNCHER, "none")).assert_error(&["the mpi backend would join the launcher's job"]);
 }
+
+#[test]
+fn a_launcher_that_gives_only_a_port_still_makes_one_job() {
+    let mut sandbox = prepared(2, &sum_program(2));
+    sandbox.launcher = Launcher::Mpich;
+    let mut command = sandbox.command(Launcher::Mpich.prefix().unwrap().join("bin/mpiexec"));
+    command.env("MPIEXEC_TIMEOUT", "60").args(["-iface", "lo", "-pmi-port", "-n", "2"]).arg(installed("run_rank"));
+    command.arg("--module=m.vmfb").args(SHARDS.split(' ')).env("IREE_COLLECTIVES_SHOW_PLACEMENT", "1");
+    assert!(sandbox.run(&mut command).assert_success().stderr.contains("process 1 on"));
+    sandbox.assert_shards(2, |_| sum_over(0..2));
+}
+
+#[test]
+fn a_library_that_is_already_loaded_is_used_under_any_name() {
+    let mut sandbox = prepared(2, &sum_program(2));
+    sandbox.launcher = Launcher::Mpich;
+    let standard = Launcher::Mpich.prefix().unwrap().join("lib/libmpi_abi.so.1");
+    let mut command = sandbox.launch(2, "env");
+    command.arg(format!("LD_PRELOAD={}", standard.display())).arg(installed("run_rank"));
+    command.args(["--module=m.vmfb", "--backend=mpi"]).args(SHARDS.split(' '));
+    let stderr = sandbox.run(command.env("IREE_COLLECTIVES_SHOW_PLACEMENT", "1")).assert_success().stderr;
+    assert_eq!(stderr.matches(&format!("using {}", standard.display())).count(), 2, "{stderr}");
+    sandbox.assert_shards(2, |_| sum_over(0..2));
+}

@@ -23,14 +23,12 @@ def export(platform: str, original: Callable[..., Any], array: Any, **options: A
     return original(array, **options)
 
 
-def adopt(original: Callable[..., Any], capsule: Any, device: Any, stream: Any, copy: bool | None, *rest: Any) -> Any:
-    """Wraps jaxlib's importer. It copies what is not aligned in a way that its own client of plugins refuses."""
-    try:
-        return original(capsule, device, stream, copy, *rest)
-    except jax.errors.JaxRuntimeError as error:
-        if copy is not None or "HostBufferSemantics" not in str(error):
-            raise
-    return original(capsule, device, stream, True, *rest)
+def adopt(platform: str, original: Callable[..., Any], capsule: Any, device: Any, stream: Any, *rest: Any) -> Any:
+    """Wraps jaxlib's importer, which can copy only for its CPU backend. That decides, and lends the result on."""
+    if device.platform != platform:
+        return original(capsule, device, stream, *rest)
+    on_cpu = original(capsule, jax.local_devices(backend="cpu")[0], stream, *rest)
+    return original(on_cpu.__dlpack__(), device, stream, False, *rest[1:])
 
 
 def _is_on(platform: str, array: Any) -> bool:

@@ -93,10 +93,8 @@ for wait in waits:
 def test_a_callback_may_keep_its_arguments(script):
     text = """
 kept = []
-def step(x, _):
-    io_callback(lambda x: kept.append(np.asarray(x)), None, x, ordered=True)
-    return x + 1, None
-jax.block_until_ready(jax.jit(lambda x: lax.scan(step, x, length=3))(large))
+keep = jax.jit(lambda x: io_callback(lambda x: kept.append(np.asarray(x)), None, x, ordered=True) or x + 1)
+jax.block_until_ready(keep(keep(keep(large))))
 print([float(it[5]) for it in kept])
 """
     assert script(text) == "[5.0, 6.0, 7.0]\n"

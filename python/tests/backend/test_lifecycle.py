@@ -1,10 +1,11 @@
 """How a process on the backend starts, fails and ends."""
 
+import gzip
 import json
 import re
 
 import pytest
-from conftest import on_ranks
+from conftest import REPOSITORY, on_ranks
 
 START = """\
 import os, sys, time
@@ -134,3 +135,130 @@ print(jax.numpy.ones(3).sum())
 def test_an_eager_op_that_one_process_makes_alone_raises(script):
     printed = script("if jax.process_index() == 0:\n    print(x.sum())", processes=2, succeeds=False).stderr
     assert re.search(r'(?s)user.py", line 11.*JaxRuntimeError: .*rank [23]', printed)
+
+
+def test_a_session_with_more_ranks_takes_over_the_devices_job(script):
+    text = """
+import iree_collectives
+def ranks():
+    return sum(open(f"/proc/self/task/{it}/comm").read().startswith("rank") for it in os.listdir("/proc/self/task"))
+wide = iree_collectives.compile(open(sys.argv[1]).read())
+print(total(x), ranks(), wide(np.ones((4, 4), "f4"))[0], total(x), most(x), ranks())
+"""
+    program = f"sys.argv.append({str(REPOSITORY / 'examples/all_reduce/program.mlir')!r})"
+    printed = script(program + text, variables=on_ranks(2), processes=2).stdout
+    assert printed == "[2. 4.] 1 [4. 4. 4. 4.] [2. 4.] [2. 3.] 2\n" * 2
+
+
+THREADS = """
+import threading
+def work(x, name):
+    def call():
+        try:
+            print(total(x))
+        except jax.errors.JaxRuntimeError as error:
+            print("threads of different names" in str(error))
+    thread = threading.Thread(target=call, name=name)
+    thread.start(), thread.join()
+"""
+
+
+def test_processes_that_pair_different_threads_raise(script):
+    text = 'work(x, "same")\nwork(x, "ab"[jax.process_index()])\nsys.stdout.flush(), time.sleep(1), sys.exit(1)'
+    assert sorted(script(THREADS + text, processes=2, succeeds=False).stdout.split()) == ["True"] * 2 + ["[6.]"] * 2
+
+
+def test_a_main_thread_may_follow_another_processs_threads(script):
+    text = 'for name in "ab":\n    print(total(x)) if jax.process_index() else work(x, name)'
+    assert script(THREADS + text, processes=2).stdout == "[6.]\n" * 4
+
+
+@pytest.mark.parametrize("starts", ["subprocess.run([sys.executable, '-c', child], check=True)", "spawn()"])
+def test_a_child_of_a_launched_process_is_a_job_of_its_own(script, starts):
+    text = f"""
+import multiprocessing, subprocess
+child = "import jax; print(jax.process_count(), jax.numpy.ones(3).sum())"
+def spawn():
+    worker = multiprocessing.get_context("spawn").Process(target=exec, args=[child])
+    worker.start(), worker.join()
+if __name__ == "__main__":
+    {starts}
+    print(total(x))
+"""
+    assert sorted(script(text, processes=2).stdout.splitlines()) == ["1 3.0"] * 2 + ["[6.]"] * 2
+
+
+HELD = """
+import threading
+may_go_on = threading.Event()
+held = jax.jit(lambda v: jax.pure_callback(lambda v: may_go_on.wait() and v, v, v))
+"""
+
+
+def test_no_deadline_runs_while_a_rank_is_in_an_earlier_call(script):
+    text = """
+total(x).block_until_ready()
+first, second = held(np.float32(5)), total(x)
+threading.Timer(3, may_go_on.set).start()
+print(second, first)
+"""
+    assert script(HELD + text, variables=on_ranks(4, timeout=1)).stdout == "[6.] 5.0\n"
+
+
+DISAGREEING = """
+choose = sharded(lambda x: lax.cond(lax.axis_index("x") == 2, lambda: lax.pmin(x, "x"), lambda: lax.psum(x, "x")))
+"""
+
+
+def test_a_failure_spares_the_calls_that_do_not_depend_on_it(script):
+    text = """
+independent = jax.jit(lambda v: lax.fori_loop(0, v, lambda _, it: it + 2, 0))
+five = jax.device_put(5).block_until_ready()
+first, failed, later = held(np.float32(5)), choose(x), independent(five)
+try:
+    failed.block_until_ready()
+except jax.errors.JaxRuntimeError as error:
+    may_go_on.set()
+    print("mismatched" in str(error), first, later, total(x))
+"""
+    # Rank 0 is held, so the others must find the mismatch among themselves.
+    assert script(HELD + DISAGREEING + text).stdout == "True 5.0 10 [6.]\n"
+
+
+@pytest.mark.parametrize(
+    ("call", "processes", "succeeds"), [("choose(x)", 0, True), ("choose(x)", 2, False), ("print(choose(x))", 2, False)]
+)
+def test_a_failure_is_shown_once_even_if_nothing_waits_for_it(script, call, processes, succeeds):
+    assert script(DISAGREEING + call, processes=processes, succeeds=succeeds).stderr.count("mismatched") == 1
+
+
+def test_all_processes_reach_one_step_after_sigterm_to_one(script):
+    text = """
+import itertools, signal
+from jax.experimental import multihost_utils
+for step in itertools.count():
+    if multihost_utils.reached_preemption_sync_point(step):
+        break
+    if (step, jax.process_index()) == (3, 1):
+        os.kill(os.getpid(), signal.SIGTERM)
+    total(x).block_until_ready()
+print(step)
+"""
+    first, second = map(int, script(text, processes=2).stdout.split())
+    assert first == second > 3
+
+
+def test_jaxs_profiler_has_a_lane_for_each_rank(script, tmp_path):
+    text = """
+step = sharded(lambda x: lax.psum(lax.sin(x), "x"))
+with jax.profiler.trace("traces", create_perfetto_trace=True):
+    jax.block_until_ready([step(x) for _ in range(3)])
+"""
+    script(text)
+    events = json.loads(gzip.decompress(next(tmp_path.glob("traces/**/perfetto*.gz")).read_bytes()))["traceEvents"]
+    lanes = {it["pid"]: it["args"]["name"] for it in events if it.get("name") == "process_name"}
+    for rank in range(4):
+        ours = [it for it in events if it.get("ph") == "X" and lanes[it["pid"]].endswith(f"rank {rank}")]
+        at_line = [it["name"] for it in ours if "user.py:11" in it.get("args", {}).get("source", "")]
+        assert sum("all_reduce" in name for name in at_line) == at_line.count("waiting for peers") == 3
+        assert len(at_line) > 6, "it has no computation"

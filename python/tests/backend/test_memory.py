@@ -51,6 +51,7 @@ copy = jax.device_put(imported, second)
 source[:] = 3
 print(imported.sum(), copy.sum(), jax.jit(lambda x: x + 1, donate_argnums=0)(imported).sum(), source.sum())
 print(jnp.from_dlpack(source[1:]).sum(), jnp.from_dlpack(source.reshape(2, 4)).shape)
+assert address(jnp.from_dlpack(source, copy=True)) != address(source) and jnp.from_dlpack(source[:0]).size == 0
 x.delete()
 print(exported.sum())
 """
