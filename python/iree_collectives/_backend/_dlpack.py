@@ -23,12 +23,16 @@ def export(platform: str, original: Callable[..., Any], array: Any, **options: A
     return original(array, **options)
 
 
-def adopt(platform: str, original: Callable[..., Any], capsule: Any, device: Any, stream: Any, *rest: Any) -> Any:
+def adopt(
+    platform: str, original: Callable[..., Any], capsule: Any, device: Any, stream: Any, copy: bool | None, *rest: Any
+) -> Any:
     """Wraps jaxlib's importer, which can copy only for its CPU backend. That decides, and lends the result on."""
     if device.platform != platform:
-        return original(capsule, device, stream, *rest)
-    on_cpu = original(capsule, jax.local_devices(backend="cpu")[0], stream, *rest)
-    return original(on_cpu.__dlpack__(), device, stream, False, *rest[1:])
+        return original(capsule, device, stream, copy, *rest)
+    on_cpu = original(capsule, jax.local_devices(backend="cpu")[0], stream, copy, *rest)
+    adopted = original(on_cpu.__dlpack__(), device, stream, False, *rest)
+    # The CPU backend borrows aligned bytes even when it is told to copy.
+    return jax.device_put(adopted, may_alias=False) if copy else adopted
 
 
 def _is_on(platform: str, array: Any) -> bool:

@@ -2,7 +2,7 @@
 
 use crate::{
     buffer::{HostArray, TensorBytes},
-    error::{raised, to_python},
+    error::raised,
     gil::{self, Held},
 };
 use collectives::StoreRequest;
@@ -63,7 +63,7 @@ pub fn ask_store(python: Python, request: &str) -> PyResult<Vec<(String, String)
     let request: StoreRequest = serde_json::from_str(request).map_err(raised)?;
     let job =
         Engine::existing().and_then(Engine::job).ok_or_else(|| raised("this process has not started the ranks"))?;
-    python.detach(|| job.ask_store(request)).map_err(|error| to_python(error.into()))
+    python.detach(|| job.ask_store(request)).map_err(raised)
 }
 
 /// Whether SIGTERM has come since the first call, from when on it no longer ends the process.
