@@ -1,7 +1,7 @@
 //! Turns fingerprints back into words, with the source locations that the manifest has.
 
 use super::{
-    fingerprint::Fingerprint,
+    fingerprint::{ANY_CALLER, Fingerprint},
     group::{self, Rank, id_of},
 };
 use crate::system::lock;
@@ -78,7 +78,7 @@ impl Catalog {
         let matches = |it: &&Collective| {
             (it.kind as u8, it.scalar as u8) == (call.kind, call.scalar)
                 && it.reducer == Reducer::from_code(call.reducer)
-                && it.count.is_none_or(|count| count == call.count)
+                && it.count.is_none_or(|count| count == call.count())
                 && legend.groupings[it.grouping].contains(&call.group)
         };
         let mut places: Vec<&str> = Vec::new();
@@ -108,7 +108,7 @@ impl Catalog {
             (_, None, _) => "an unknown collective".into(),
         };
         let scalar = Scalar::from_code(call.scalar).map(|scalar| scalar.to_string()).unwrap_or_default();
-        format!("{kind} of {} x {}", call.count, scalar.trim_start_matches('s'))
+        format!("{kind} of {} x {}", call.count(), scalar.trim_start_matches('s'))
     }
 
     pub fn describe(&self, call: &Fingerprint) -> String {
@@ -124,8 +124,13 @@ impl Catalog {
     pub fn describe_mismatch(&self, mut sides: [(Rank, Fingerprint); 2]) -> String {
         sides.sort_by_key(|(rank, _)| *rank);
         let [(first, first_call), (second, second_call)] = sides;
+        let callers = [first_call.caller, second_call.caller];
+        let cause = match callers[0] != callers[1] && !callers.contains(&ANY_CALLER) {
+            true => " from threads of different names, whose arrays would be mixed; make shared calls from one thread",
+            false => "",
+        };
         let mut text = format!(
-            "mismatched collectives:\n  {first} called {}\n  {second} called {}",
+            "mismatched collectives{cause}:\n  {first} called {}\n  {second} called {}",
             self.describe(&first_call),
             self.describe(&second_call)
         );
