@@ -34,16 +34,18 @@ def compile(
 def _imported(source: bytes) -> bytes:
     if not _NEEDS_IMPORT.search(source):
         return source
-    from .importer import import_program
+    from .importer._program import import_as_bytecode
+    from .importer._reading import read_program
 
-    return import_program(source).encode()
+    return import_as_bytecode(lambda: read_program(source))
 
 
 def _compile_function(
     function: Callable[..., Any], examples: Sequence[Any], keywords: Mapping[str, Any], flags: Sequence[str]
 ) -> Module:
-    from .importer import import_exported
     from .importer._export import export
+    from .importer._program import import_as_bytecode
+    from .importer._reading import read_exported
 
     if "out" in keywords:
         raise TypeError("a call's `out` receives its results; pass the function's own `out` by position")
@@ -55,7 +57,7 @@ def _compile_function(
         exported.fun_name,
         [exported.mlir_module_serialized, described.encode()],
         flags,
-        lambda: import_exported(exported, reflection, _argument_names=names).encode(),
+        lambda: import_as_bytecode(lambda: read_exported(exported, reflection, names)),
     )
     return Module(contents, _signature=signature)
 

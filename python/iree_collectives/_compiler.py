@@ -4,9 +4,11 @@ import functools
 import importlib.metadata
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -54,5 +56,17 @@ def run_compiler(source: bytes, flags: Sequence[str] = ()) -> bytes:
     done = subprocess.run([launcher, "-", "-o", "-", *flags], input=source, capture_output=True, check=False)
     if done.returncode != 0:
         lines = done.stderr.decode(errors="replace").splitlines()[:_MOST_LINES]
-        raise Error("\n".join(["compilation failed:", *(line[:_LONGEST_LINE] for line in lines)]))
+        shown = ["compilation failed:", *(line[:_LONGEST_LINE] for line in lines), _keep_input(source, launcher, flags)]
+        raise Error("\n".join(shown))
     return done.stdout
+
+
+def _keep_input(source: bytes, launcher: str, flags: Sequence[str]) -> str:
+    """Gives a line that says where it is, and how to compile it again."""
+    suffix = ".mlirbc" if source.startswith(b"ML\xefR") else ".mlir"
+    try:
+        with tempfile.NamedTemporaryFile(prefix="iree-collectives-", suffix=suffix, delete=False) as kept:
+            kept.write(source)
+    except OSError as error:
+        return f"its input could not be kept: {error}"
+    return "its input is kept; to try again: " + shlex.join([launcher, kept.name, "-o", os.devnull, *flags])

@@ -3,18 +3,17 @@
 import functools
 from typing import Any
 
-from .. import _native
+from .. import _jax_internals
 from . import _jax_hooks
-from ._program import compile_program
 
 
 @functools.cache
 def register() -> None:
     """Tells JAX of the backend, and starts nothing."""
-    _jax_hooks.register(_native.pjrt_api(compile_program))
+    _jax_hooks.register()
 
 
 def devices() -> list[Any]:
-    _jax_hooks.start_default_backends()
+    _jax_internals.start_default_backends()
     register()
-    return list(_jax_hooks.start().devices())
+    return list(_jax_internals.start_backend(_jax_hooks.PLATFORM).devices())

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..importer._cleanup import call_target, walk
-from ..importer._jaxlib import ir
+from ..importer._jaxlib import Ops, call_target, ir
 from ._ports import HostFunction, Port, on_bytes, port_of
 
 _TARGET = re.compile("xla_ffi(_partitioned)?_python_cpu_callback")
@@ -16,8 +15,8 @@ _TO_HOST, _FROM_HOST = 2, 3
 Site = tuple[int, list[Port], str, list[str]]
 
 
-def lower_to_streams(module: Any) -> list[Site]:
-    calls = [op for op in walk(module.operation) if _TARGET.fullmatch(call_target(op))]
+def lower_to_streams(ops: Ops) -> list[Site]:
+    calls = [op for op in ops.named("stablehlo.custom_call") if _TARGET.fullmatch(call_target(op))]
     return [_lower(op, first_handle=3 * number + 1) for number, op in enumerate(calls)]
 
 

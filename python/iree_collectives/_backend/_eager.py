@@ -16,16 +16,20 @@ import numpy as np
 
 from .._native import Error
 from ..importer import _jaxlib
-from ..importer._cleanup import call_target, walk
-from ..importer._jaxlib import ir
-from . import _jax_hooks
+from ..importer._jaxlib import Ops, ir
+from . import _xla_runtime
 from ._ports import HostFunction, Port, array_types, on_bytes
 
+# On the module of one of JAX's own functions, such as an op outside any `jit`.
+EAGER_ATTRIBUTE = "collectives.is_eager"
+
 _VARIABLE = "IREE_COLLECTIVES_EAGER"
-# Arrays are copied to XLA. Past this, an op is worth a compile of ours.
+# Results are copied from XLA. With more in its arrays than this, an op is worth a compile of ours.
 _MOST_BYTES = 32 << 20
 _NEEDS_RANKS = ("all_", "collective_", "reduce_scatter", "ragged_all_to_all", "replica_id", "send", "recv")
-_MANUAL = re.compile("manual_computation|GlobalToLocalShape|SPMDFullToShardShape|partition_id")
+# LAPACK's iterative routines: singular values and eigenvalues.
+_ITERATES = re.compile("lapack_.(gesdd|gesvd|geev|gees|syevd|heevd)")
+_OF_PARTITIONING = ("mhlo.sharding", "sdy.", "mhlo.spmd_", "mhlo.num_partitions", "arg_attrs", "res_attrs")
 
 
 def is_enabled() -> bool:
@@ -40,31 +44,34 @@ def is_small(ports: Sequence[Port], copies: int = 1) -> bool:
     return None not in ports and size * copies <= _MOST_BYTES
 
 
-def needs_ranks(module: Any) -> bool:
-    return any(op.name.partition(".")[2].startswith(_NEEDS_RANKS) for op in walk(module.operation))
+def needs_ranks(ops: Ops) -> bool:
+    return any(name.partition(".")[2].startswith(_NEEDS_RANKS) for name in ops.by_name)
 
 
-def is_manual(module: Any) -> bool:
-    """Whether any of an unpartitioned module is already written for one rank."""
-    return needs_ranks(module) or any(_MANUAL.search(op.name + call_target(op)) for op in walk(module.operation))
+def may_never_end(ops: Ops) -> bool:
+    """LAPACK can loop for ever on a matrix that is not finite. Our own kernels look first."""
+    return any(map(_ITERATES.match, ops.call_targets()))
 
 
 def compile_each(module: Any, partitions: int) -> list[bytes]:
     """An executable for each partition, or one for all if they do the same. This changes the module."""
-    for op in [module.operation, *walk(module.operation)] if partitions > 1 else []:
+    ops = Ops(module)
+    for op in ops.all:
         for name in list(op.attributes):
-            if name.startswith(("mhlo.sharding", "mhlo.spmd_", "mhlo.num_partitions", "arg_attrs", "res_attrs")):
+            if name.startswith(_OF_PARTITIONING):
                 del op.attributes[name]
-    identities = [op for op in walk(module.operation) if op.name == "stablehlo.partition_id"]
+    for mesh in ops.named("sdy.mesh"):
+        mesh.erase()
+    identities = ops.named("stablehlo.partition_id")
     executables = []
     for partition in range(partitions if identities else 1):
         identities = [_replace_by_constant(op, partition) for op in identities]
-        executables.append(_jax_hooks.compile_for_cpu(_jaxlib.bytecode(module)))
+        executables.append(_xla_runtime.compile(_jaxlib.bytecode(module)))
     return executables
 
 
 def load(executable: bytes, arguments: Sequence[Port]) -> HostFunction:
-    return on_bytes(_jax_hooks.load_on_cpu(executable, array_types(arguments)), arguments)
+    return on_bytes(_xla_runtime.load(executable, array_types(arguments)), arguments)
 
 
 def load_whole(
@@ -76,7 +83,7 @@ def load_whole(
     wholes = [
         (dtype, np.multiply(shape, it["tiles"]).tolist()) for (dtype, shape), it in zip(types, tilings, strict=True)
     ]
-    evaluate, stacked = _jax_hooks.load_on_cpu(executable, wholes), gathered(arguments, shardings)
+    evaluate, stacked = _xla_runtime.load(executable, wholes), gathered(arguments, shardings)
 
     def join(position: int, given: Any) -> Any:
         if position not in stacked:
@@ -87,7 +94,7 @@ def load_whole(
         return whole
 
     def call(member: int, arrays: Sequence[Any]) -> list[Any]:
-        results = map(np.asarray, evaluate(list(itertools.starmap(join, enumerate(arrays)))))
+        results = evaluate(list(itertools.starmap(join, enumerate(arrays))))
         return [whole[_part(whole.shape, it, member)] for whole, it in zip(results, result_tilings, strict=True)]
 
     ports = [port and (port[0], [members] * (at in stacked) + port[1]) for at, port in enumerate(arguments)]

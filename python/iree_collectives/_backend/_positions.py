@@ -1,24 +1,32 @@
 """Tells a program from its place in the source, so that an edit elsewhere in a file does not cost a compile."""
 
-import codecs
-import re
+import array
 from collections.abc import Sequence
 from typing import Any
 
 from .. import _native
+from ..importer import _jaxlib
+from ..importer._jaxlib import Ops, ir
 
-_POSITION = re.compile(r'^(#loc\d* = loc)\("(.*)":(\d+):(\d+)(?: to \d*:\d+)?\)$', re.MULTILINE)
+
+def identity_of(module: Any) -> bytes:
+    """A digest of all but the locations."""
+    bare = _jaxlib.copy(module)
+    _jaxlib.run_pass(bare, "strip-debuginfo")
+    return _native.digest([_jaxlib.bytecode(bare)])
 
 
-def separate(module: Any) -> tuple[bytes, list[str]]:
-    """A digest of all but the positions, and each one as `file:line:column`. Equal digests have lists that pair up."""
-    numbers: dict[str, int] = {}
-
-    def numbered(found: re.Match[str]) -> str:
-        return f"{found[1]} {numbers.setdefault(':'.join(found.groups()[1:]), len(numbers))}"
-
-    text = _POSITION.sub(numbered, module.operation.get_asm(enable_debug_info=True))
-    return _native.digest([text.encode()]), list(map(_unescaped, numbers))
+def positions_of(ops: Ops) -> tuple[list[str], bytes]:
+    """Each `file:line:column` that an op has, and which op has which. If the latter are equal, the lists pair up."""
+    numbers: dict[str | None, int] = {None: 0}
+    known: dict[Any, int] = {}
+    of_ops = array.array("I")
+    for op in ops.all:
+        location = op.location
+        if (number := known.get(key := location.attr)) is None:
+            number = known[key] = numbers.setdefault(_innermost(location), len(numbers))
+        of_ops.append(number)
+    return [position for position in numbers if position], of_ops.tobytes()
 
 
 def moves(before: Sequence[str], now: Sequence[str]) -> dict[str, str]:
@@ -27,8 +35,12 @@ def moves(before: Sequence[str], now: Sequence[str]) -> dict[str, str]:
     return changed | {old.rpartition(":")[0]: new.rpartition(":")[0] for old, new in changed.items()}
 
 
-def _unescaped(text: str) -> str:
-    """MLIR prints a byte that is not plain ASCII as a backslash and two hex digits."""
-    return codecs.escape_decode(re.sub(r"\\([0-9A-F]{2})|(\\\\)", lambda it: it[2] or rf"\x{it[1]}", text))[0].decode(
-        errors="replace"
-    )
+def _innermost(location: Any) -> str | None:
+    """The position that our messages and profiles give."""
+    while isinstance(location, ir.NameLoc):
+        location = location.child_loc
+    if isinstance(location, ir.FileLineColLoc):
+        return f"{location.filename}:{location.start_line}:{location.start_col}"
+    if isinstance(location, ir.CallSiteLoc):
+        return _innermost(location.callee) or _innermost(location.caller)
+    return next(filter(None, map(_innermost, location.locations)), None) if isinstance(location, ir.FusedLoc) else None

@@ -3,18 +3,27 @@
 import dataclasses
 import marshal
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _compiler, _native
-from ..importer import _jaxlib, _program
-from ..importer._cleanup import walk
-from ..importer._jaxlib import ir
-from . import _callbacks, _eager, _jax_hooks, _positions
+from .. import _compiler
+from ..importer import _jaxlib, _unsharded
+from ..importer._cleanup import finish
+from ..importer._entry import port_types
+from ..importer._jaxlib import Ops, ir
+from ..importer._partitioner import OpenPorts
+from ..importer._shardings import Sharding
+from ..importer._split import Split, split
+from . import _callbacks, _eager, _positions
+from ._outline import outline_of
 from ._ports import HostFunction, Port, port_of
 
 # XLA calls Python as it partitions these, through an address that is in the program.
-_CANNOT_BE_KEPT = (b"CustomSPMDPartitioning", b"InspectSharding")
+_CANNOT_BE_KEPT = {"CustomSPMDPartitioning", "InspectSharding"}
+# A partitioned program of more bytes has large constants, which are not worth showing.
+_LONGEST_DESCRIPTION = 4 << 20
+# One of more ops is not among the smallest programs, whatever its arrays.
+_MOST_OPS_COUNTED = 1000
 
 
 @dataclasses.dataclass
@@ -25,7 +34,7 @@ class Compiled:
     arguments: list[Port]
     results: list[Port]
     donated: list[int]
-    # The partitioned program, from which JAX learns the shardings.
+    # The partitioned program or its outline, from which JAX learns the shardings.
     description: bytes
     positions: list[str]
     # A hash of the program without its source locations.
@@ -39,7 +48,7 @@ class Compiled:
     is_replicated: bool = False
     # or one for the unpartitioned program, with the shardings of the arguments and the results.
     whole: bytes | None = None
-    shardings: Sequence[_program.Sharding] = ()
+    shardings: Sequence[Sharding] = ()
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -55,18 +64,23 @@ class Program(Compiled):
     gathered: list[int]
 
 
-def compile_program(code: bytes, serialized_options: bytes) -> Program:
-    options, allows_eager = _jax_hooks.parse_options(serialized_options), _eager.is_enabled()
-    build = options.executable_build_options
-    open_ports = (build.allow_spmd_sharding_propagation_to_parameters, build.allow_spmd_sharding_propagation_to_output)
-    source = _jax_hooks.source_of(code, options)
-    parts = [b"program", source.digest, repr((open_ports, allows_eager)).encode()]
-    stored = _compiler.cached(
-        source.name,
-        None if any(target in code for target in _CANNOT_BE_KEPT) else parts,
-        lambda: marshal.dumps(vars(_compile(code, source, open_ports, allows_eager))),
+def make_program(module: Any, options: Any, members: list[int], callbacks: Sequence[Callable[..., Any]]) -> Program:
+    """`module` is in the current context, and is left as it is."""
+    name = module.attributes["sym_name"].value if "sym_name" in module.attributes else "a program"
+    is_eager, build = (
+        _eager.is_enabled() and _eager.EAGER_ATTRIBUTE in module.attributes,
+        options.executable_build_options,
     )
-    compiled, members = Compiled(**marshal.loads(stored)), _jaxlib.assigned_devices(options)
+    open_ports = (build.allow_spmd_sharding_propagation_to_parameters, build.allow_spmd_sharding_propagation_to_output)
+    ops = Ops(module)
+    identity, (positions, which_op_has_which) = _positions.identity_of(module), _positions.positions_of(ops)
+    parts = [b"program", identity, which_op_has_which, repr((open_ports, is_eager)).encode()]
+    stored = _compiler.cached(
+        name,
+        None if _CANNOT_BE_KEPT & ops.call_targets() else parts,
+        lambda: marshal.dumps(vars(_compile(module, name, identity, positions, open_ports, is_eager))),
+    )
+    compiled = Compiled(**marshal.loads(stored))
     functions = [_eager.load(executable, compiled.arguments) for executable in compiled.executables]
     if compiled.whole:
         functions = _eager.load_whole(compiled.whole, compiled.arguments, compiled.shardings, len(members))
@@ -74,64 +88,69 @@ def compile_program(code: bytes, serialized_options: bytes) -> Program:
         **vars(compiled),
         members=members,
         replicas=options.num_replicas,
-        callbacks=[_callbacks.bind(site, source.callbacks) for site in compiled.sites],
-        moves=_positions.moves(compiled.positions, source.positions),
+        callbacks=[_callbacks.bind(site, callbacks) for site in compiled.sites],
+        moves=_positions.moves(compiled.positions, positions),
         functions=functions * len(members) if len(functions) == 1 else functions,
         gathered=_eager.gathered(compiled.arguments, compiled.shardings),
     )
 
 
 def _compile(
-    code: bytes, source: _jax_hooks.Source, open_ports: tuple[Sequence[bool], Sequence[bool]], allows_eager: bool
+    module: Any, name: str, identity: bytes, positions: list[str], open_ports: OpenPorts, is_eager: bool
 ) -> Compiled:
-    with _jaxlib.new_context(), ir.Location.unknown():
-        module = _jaxlib.parse(code)
-        is_eager = allows_eager and _jax_hooks.EAGER_ATTRIBUTE in module.operation.attributes
-        split = _program.split(module, open_ports)
-        module, signature = split.module, _program.signature_of(split.module)
-        _jaxlib.remove_dead_functions(module)
-        compiled = Compiled(
-            name=source.name,
-            positions=source.positions,
-            arguments=list(map(port_of, signature.inputs)),
-            results=list(map(port_of, signature.results)),
-            donated=[position for position, is_donated in enumerate(split.donated) if is_donated],
-            description=_jaxlib.bytecode(module),
-            identity=int.from_bytes(_native.digest([module.operation.get_asm().encode()])[:8]),
-        )
-        if is_eager and _leave_to_xla(compiled, code, split):
-            return compiled
-        compiled.elements = _count_elements(module, signature)
-        _program.finish(split)
-        compiled.sites = _callbacks.lower_to_streams(module)
-        text = _program.to_text(module, {}).encode()
-    compiled.vmfb = _compiler.run_compiler(text)
+    per_rank = split(_jaxlib.copy(module), open_ports)
+    arguments, results = port_types(per_rank.module)
+    # Before partitioning, a program may hold addresses, which differ between processes.
+    identity = identity if per_rank.global_types is None else _positions.identity_of(per_rank.module)
+    compiled = Compiled(
+        name=name,
+        positions=positions,
+        arguments=list(map(port_of, arguments)),
+        results=list(map(port_of, results)),
+        donated=[position for position, is_donated in enumerate(per_rank.donated) if is_donated],
+        description=_describe(per_rank),
+        identity=int.from_bytes(identity[:8]),
+    )
+    if is_eager and _leave_to_xla(compiled, module, per_rank):
+        return compiled
+    compiled.elements = _count_elements(per_rank.ops, arguments)
+    finish(per_rank)
+    compiled.sites = _callbacks.lower_to_streams(per_rank.ops)
+    compiled.vmfb = _compiler.run_compiler(_jaxlib.bytecode(per_rank.module))
     return compiled
 
 
-def _leave_to_xla(compiled: Compiled, code: bytes, split: _program.Split) -> bool:
-    """Completes `compiled` if the op is small enough."""
-    partitions = split.partitions or 1
-    if not _eager.needs_ranks(split.module):
-        if _eager.is_small(compiled.arguments):
-            compiled.executables = _eager.compile_each(split.module, partitions)
-            is_unsharded = all(it and set(it["tiles"]) <= {1} for it in split.shardings)
+def _describe(per_rank: Split) -> bytes:
+    """What the partitioner has made is shown, since `as_text` is how users find their collectives."""
+    if per_rank.global_types is not None and len(code := _jaxlib.bytecode(per_rank.module)) <= _LONGEST_DESCRIPTION:
+        return code
+    return _jaxlib.bytecode(outline_of(per_rank.module).operation)
+
+
+def _leave_to_xla(compiled: Compiled, module: Any, per_rank: Split) -> bool:
+    """Completes `compiled` if the op is small enough, and safe."""
+    partitions = per_rank.partitions or 1
+    if _eager.may_never_end(per_rank.ops):
+        return False
+    if not _eager.needs_ranks(per_rank.ops):
+        if _eager.is_small(compiled.arguments + compiled.results):
+            compiled.executables = _eager.compile_each(per_rank.module, partitions)
+            is_unsharded = all(it and set(it["tiles"]) <= {1} for it in per_rank.shardings)
             compiled.is_replicated = is_unsharded and len(compiled.executables) == 1
         return bool(compiled.executables)
     # Collectives that were there before partitioning, as in a `shard_map`, have no meaning on one device.
-    whole, ports = _jaxlib.parse(code), list(map(port_of, split.global_types or []))
-    if ports and all(split.shardings) and _eager.is_small(ports, partitions) and not _eager.is_manual(whole):
-        [compiled.whole], compiled.shardings = _eager.compile_each(whole, partitions), split.shardings
+    whole, ports = _jaxlib.copy(module), list(map(port_of, per_rank.global_types or []))
+    ops = Ops(whole)
+    if ports and all(per_rank.shardings) and _eager.is_small(ports, partitions) and not _unsharded.is_manual(ops):
+        _unsharded.remove_constraints(ops)
+        [compiled.whole], compiled.shardings = _eager.compile_each(whole, partitions), per_rank.shardings
     return bool(compiled.whole)
 
 
-def _count_elements(module: Any, signature: Any) -> int | None:
+def _count_elements(ops: Ops, arguments: list[Any]) -> int | None:
     """In all the values, as a measure of the work. A loop or a dynamic shape may take any time."""
-    types = list(signature.inputs)
-    for op in walk(module.operation):
-        if op.name == "stablehlo.while":
-            return None
-        types.extend(op.results.types)
-    if any(isinstance(it, ir.RankedTensorType) and not it.has_static_shape for it in types):
+    if ops.named("stablehlo.while") or len(ops.all) > _MOST_OPS_COUNTED:
         return None
-    return int(sum(math.prod(it.shape) for it in types if isinstance(it, ir.RankedTensorType)))
+    types = arguments + [it for op in ops.all for it in op.results.types]
+    tensors = [it for it in types if isinstance(it, ir.RankedTensorType)]
+    return sum(math.prod(it.shape) for it in tensors) if all(it.has_static_shape for it in tensors) else None

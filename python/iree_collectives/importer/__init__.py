@@ -1,4 +1,8 @@
-"""Turns what JAX and XLA produce into per-rank StableHLO that carries its grid and shardings."""
+"""Turns what JAX and XLA produce into per-rank StableHLO that carries its grid and shardings.
+
+The backend, `compile` and the import command all take a module through the same stages: `_reading` finds it in any
+of its forms, `_split` makes it one rank's, and `_cleanup` respells that for our compiler.
+"""
 
 from .._native import Error
 

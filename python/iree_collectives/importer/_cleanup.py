@@ -1,52 +1,76 @@
-"""Respells what XLA leaves in a per-rank program, so that IREE can parse it."""
+"""Respells a per-rank program so that IREE can parse it, and records in it what the plugin reads."""
 
+import itertools
+import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
+from .._native import Error
 from . import _jaxlib
-from ._jaxlib import ir
+from ._entry import entry_of, port_types
+from ._jaxlib import Ops, ir
+from ._split import DONATIONS, Split
 
-_FOREIGN_ATTRIBUTES = ("mhlo.", "sdy.", "jax.", "xla_shape", "operand_layouts", "result_layout")
+# The compiler plugin reads these.
+FORMAT_ATTRIBUTE, FORMAT_VERSION = "collectives.import_version", 1
+SHARDING_ATTRIBUTE = "collectives.sharding"
 
-
-def walk(op: Any) -> Iterator[Any]:
-    """Every op inside `op`, in order. An op without regions may be erased when it is reached."""
-    for region in op.regions:
-        for block in region.blocks:
-            for inner in [view.operation for view in block.operations]:
-                has_regions = len(inner.regions) > 0
-                yield inner
-                if has_regions:
-                    yield from walk(inner)
-
-
-def call_target(op: Any) -> str:
-    return str(op.attributes["call_target_name"].value) if "call_target_name" in op.attributes else ""
+_FOREIGN_ATTRIBUTES = (
+    *("mhlo.", "sdy.", "jax.", "xla_shape", "operand_layouts", "result_layout"),
+    # IREE cannot parse most of what a function's ports have.
+    *("arg_attrs", "res_attrs"),
+)
+_KEPT_ON_CALLS = ("mhlo.attributes", "mhlo.backend_config")
 
 
-def clean(module: Any) -> None:
-    _jaxlib.remove_dead_functions(module)
-    meshes = {op.attributes["sym_name"].value: op for op in walk(module.operation) if op.name == "sdy.mesh"}
-    for op in walk(module.operation):
-        if "replica_groups" in op.attributes:
-            _inline_mesh(op, meshes)
-        _drop_foreign_attributes(op)
-        if op.name == "stablehlo.scatter":
-            # JAX promises XLA's rule for a window that is partly out of bounds, which is not the spec's.
-            op.attributes["collectives.drops_whole_windows"] = ir.UnitAttr.get()
-        elif op.name.startswith(("mhlo.", "sdy.")) and op.name != "sdy.mesh":
-            _to_custom_call(op)
+def finish(split: Split) -> Any:
+    """Gives the module. Of `split.ops`, Shardy's and XLA's own are gone afterwards."""
+    _respell(split.ops)
+    _record_ports(split)
+    for name, count in (
+        ("mhlo.num_replicas", split.replicas),
+        ("mhlo.num_partitions", split.partitions),
+        (FORMAT_ATTRIBUTE, FORMAT_VERSION),
+    ):
+        if count:
+            split.module.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), count)
+    return split.module
+
+
+def _respell(ops: Ops) -> None:
+    meshes = {op.attributes["sym_name"].value: op for op in ops.named("sdy.mesh")}
+    for op in ops.all:
+        for name in list(op.attributes):
+            if name == "replica_groups":
+                _inline_mesh(op, meshes)
+            elif name.startswith(_FOREIGN_ATTRIBUTES) and not (
+                name in _KEPT_ON_CALLS and op.name == "stablehlo.custom_call"
+            ):
+                del op.attributes[name]
+    for op in ops.named("stablehlo.scatter"):
+        # JAX promises XLA's rule for a window that is partly out of bounds, which is not the spec's.
+        op.attributes["collectives.drops_whole_windows"] = ir.UnitAttr.get()
+    for op in ops.named(*(name for name in ops.by_name if name.startswith(("mhlo.", "sdy.")) and name != "sdy.mesh")):
+        _to_custom_call(op)
     for mesh in meshes.values():
         mesh.erase()
-    _drop_foreign_attributes(module.operation)
 
 
-def _drop_foreign_attributes(op: Any) -> None:
-    keeps = ("mhlo.attributes", "mhlo.backend_config") if op.name == "stablehlo.custom_call" else ()
-    for name in list(op.attributes):
-        if name.startswith(_FOREIGN_ATTRIBUTES) and name not in keeps:
-            del op.attributes[name]
+def _record_ports(split: Split) -> None:
+    """Their shardings and donations."""
+    inputs, results = port_types(split.module)
+    for sharding, shard, whole in zip(split.shardings, inputs + results, split.global_types or [], strict=False):
+        if (
+            sharding
+            and [length * tiles for length, tiles in zip(shard.shape, sharding["tiles"], strict=True)] != whole.shape
+        ):
+            raise Error(f"its {whole} does not divide evenly into {sharding['tiles']} shards; pad it")
+    entries = [{SHARDING_ATTRIBUTE: ir.StringAttr.get(json.dumps(it))} if it else {} for it in split.shardings]
+    for port in itertools.compress(entries, split.donated):
+        port[DONATIONS[0]] = ir.BoolAttr.get(True)
+    ports, attributes = [ir.DictAttr.get(port) for port in entries], entry_of(split.module).attributes
+    attributes["arg_attrs"] = ir.ArrayAttr.get(ports[: len(inputs)])
+    attributes["res_attrs"] = ir.ArrayAttr.get(ports[len(inputs) :])
 
 
 def _inline_mesh(op: Any, meshes: dict[str, Any]) -> None:

@@ -1,13 +1,18 @@
 """Traces a JAX function for the importer."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 
+from .. import _jax_internals
 from .._native import Error
-from . import _jaxlib
+
+# Messages name the user's line, and not the one of ours that traced their function.
+_jax_internals.hide_from_locations(str(Path(__file__).parents[1]) + os.sep)
 
 
 def export(
@@ -16,13 +21,13 @@ def export(
     """A `jax.export.Exported`, the names of all the arguments' leaves, and the static arguments."""
     jitted: Any = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
     traced = jitted.trace(*examples, **keywords)
-    if callback := _jaxlib.first_callback(traced.jaxpr):
+    if callback := _first_callback(traced.jaxpr):
         raise Error(
             f"{callback} calls back into Python, which is not supported in a vmfb; "
             "return the values and use them after the call, or use the JAX backend (docs/ops.md)"
         )
-    names = traced.jaxpr.jaxpr.debug_info.arg_names or ()
-    statics = _jaxlib.static_arguments(jitted, examples, keywords)
+    names = _jax_internals.open_jaxpr(traced.jaxpr).debug_info.arg_names or ()
+    statics = _static_arguments(jitted, examples, keywords)
     try:
         return jax.export.export(jitted, platforms=["cpu"])(*examples, **keywords), names, statics
     except ValueError as refusal:
@@ -31,3 +36,23 @@ def export(
             raise
     allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
     return jax.export.export(jitted, platforms=["cpu"], disabled_checks=allowed)(*examples, **keywords), names, statics
+
+
+def _first_callback(jaxpr: Any) -> str | None:
+    """The place, name and types of the first primitive that runs Python."""
+    for equation in jaxpr.eqns:
+        if (name := equation.primitive.name).endswith("_callback") or name == "debug_print":
+            types = ", ".join(it.aval.str_short() for it in equation.invars)
+            return f"{_jax_internals.summarize_source(equation.source_info)}: {name} on ({types})"
+        for inner in _jax_internals.jaxprs_in_params(equation.params):
+            if found := _first_callback(inner):
+                return found
+    return None
+
+
+def _static_arguments(jitted: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[int | str, Any]:
+    """By position or keyword."""
+    positions, names = _jax_internals.static_places(jitted)
+    places = {at + len(arguments) if at < 0 else at for at in positions} | set(names)
+    given: list[tuple[int | str, Any]] = [*enumerate(arguments), *keywords.items()]
+    return {place: value for place, value in given if place in places}

@@ -5,24 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from ._cleanup import walk
-from ._jaxlib import ir
+from ._jaxlib import Ops, ir
 
 _BARRIER = "stablehlo.optimization_barrier"
 
 
-def avoid_partitioner_faults(module: Any) -> None:
-    for op in walk(module.operation):
-        if op.name == "stablehlo.dynamic_update_slice":
-            _clamp_starts(op)
-        elif op.name == "stablehlo.fft" and "fft_type FFT" in str(op.attributes["fft_type"]):
-            _transform_by_inverse(op)
-        elif op.name in ("stablehlo.pad", "stablehlo.reduce_window", "stablehlo.select_and_scatter"):
-            _pair_with_fill(_crop_after(op) if op.name == "stablehlo.pad" else op)
-        elif op.name in ("stablehlo.gather", "stablehlo.scatter"):
-            _widen_indices(op)
-        elif op.name == "stablehlo.slice":
-            _tighten(op)
+def avoid_partitioner_faults(ops: Ops) -> None:
+    for op in ops.named("stablehlo.dynamic_update_slice"):
+        _clamp_starts(op)
+    for op in ops.named("stablehlo.fft"):
+        _transform_by_inverse(op)
+    for op in ops.named("stablehlo.pad"):
+        _pair_with_fill(_crop_after(op))
+    for op in ops.named("stablehlo.reduce_window", "stablehlo.select_and_scatter"):
+        _pair_with_fill(op)
+    for op in ops.named("stablehlo.gather", "stablehlo.scatter"):
+        _widen_indices(op)
+    for op in ops.named("stablehlo.slice"):
+        _tighten(op)
 
 
 def _tighten(op: Any) -> None:
@@ -75,10 +75,10 @@ def _pair_with_fill(op: Any) -> None:
         op.operands[index], op.operands[first_fill + index] = barrier.results
 
 
-def remove_pairings(module: Any) -> None:
+def remove_pairings(ops: Ops) -> None:
     """A program's own barrier of this form goes too, which changes no result."""
-    for op in walk(module.operation):
-        if op.name == _BARRIER and len(op.operands) == 2 and getattr(op.operands[1].type, "rank", None) == 0:
+    for op in ops.named(_BARRIER):
+        if len(op.operands) == 2 and getattr(op.operands[1].type, "rank", None) == 0:
             for result, operand in zip(op.results, op.operands, strict=True):
                 result.replace_all_uses_with(operand)
             op.erase()
@@ -87,7 +87,7 @@ def remove_pairings(module: Any) -> None:
 def _transform_by_inverse(op: Any) -> None:
     """Its way to spread a forward FFT of three axes or more aborts on some lengths, and breaks on complex128."""
     whole, lengths = op.result.type, list(op.attributes["fft_length"])
-    if whole.rank < 3 or not whole.has_static_shape:
+    if "fft_type FFT" not in str(op.attributes["fft_type"]) or whole.rank < 3 or not whole.has_static_shape:
         return
     part = ir.RankedTensorType.get(whole.shape, whole.element_type.element_type)
 

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from . import _jaxlib
-from ._cleanup import walk
-from ._jaxlib import ir
+from ._jaxlib import Ops, ir
+from ._shardings import parse_shardings, tile_counts
 
 AT_RISK = ("stablehlo.convolution", "stablehlo.scatter")
 _SHARDING = "mhlo.sharding"
 
 
-def replicate_risky_operands(module: Any) -> bool:
-    """`module` has a sharding on every op. Says whether it has been changed, and must be partitioned again."""
-    risky = [(op, position) for op in walk(module.operation) for position in _risky_positions(op)]
+def replicate_risky_operands(ops: Ops) -> bool:
+    """Every op has a sharding. Says whether the module has been changed, and must be partitioned again."""
+    risky = [(op, position) for op in ops.named(*AT_RISK) for position in _risky_positions(op)]
     for op, position in risky:
         operand = op.operands[position]
         texts = {"call_target_name": "Sharding", _SHARDING: "{replicated}"}
@@ -20,16 +19,14 @@ def replicate_risky_operands(module: Any) -> bool:
         with ir.InsertionPoint(op), op.location:
             whole = ir.Operation.create("stablehlo.custom_call", [operand.type], [operand], attributes)
         op.operands[position] = whole.result
-    for op in walk(module.operation):
+    for op in ops.named("stablehlo.while"):
         # The way back to HLO drops what a loop only passes on, and not its sharding. XLA finds the rest again.
-        if risky and op.name == "stablehlo.while" and _SHARDING in op.attributes:
+        if risky and _SHARDING in op.attributes:
             del op.attributes[_SHARDING]
     return bool(risky)
 
 
 def _risky_positions(op: Any) -> list[int]:
-    if op.name not in AT_RISK:
-        return []
     tiles = [_tiles(operand) for operand in op.operands]
     if op.name == "stablehlo.scatter":
         # It scatters the padding of indices or updates that do not divide evenly.
@@ -52,5 +49,5 @@ def _tiles(value: Any) -> list[int]:
     else:
         # A loop's argument is sharded as its result.
         attributes, index = value.owner.owner.attributes, value.arg_number
-    shardings = _jaxlib.parse_shardings(attributes[_SHARDING].value) if _SHARDING in attributes else []
-    return _jaxlib.tile_counts(shardings[index], value.type.rank) if index < len(shardings) else [1] * value.type.rank
+    shardings = parse_shardings(attributes[_SHARDING].value) if _SHARDING in attributes else []
+    return tile_counts(shardings[index], value.type.rank) if index < len(shardings) else [1] * value.type.rank

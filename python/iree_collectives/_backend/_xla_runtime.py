@@ -1,0 +1,42 @@
+"""Compiles and runs eager ops on a CPU client of our own, which heeds none of JAX's settings."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .. import _jax_internals
+
+
+@functools.cache
+def _client() -> Any:
+    # A call then runs on the thread that makes it.
+    return _jax_internals.make_cpu_client(asynchronous=False, num_devices=1)
+
+
+def _devices_and_options() -> tuple[Any, Any]:
+    return _jax_internals.DeviceList(tuple(_client().devices())), _jax_internals.CompileOptions()
+
+
+def compile(code: bytes) -> bytes:
+    return bytes(_client().serialize_executable(_client().compile_and_load(code, *_devices_and_options())))
+
+
+def load(serialized: bytes, types: Sequence[tuple[Any, Sequence[int]]]) -> Callable[[Sequence[Any]], list[Any]]:
+    """A function from NumPy arrays of these dtypes and shapes to others."""
+    execute = _client().deserialize_executable(serialized, *_devices_and_options()).execute_sharded
+    devices, put = _client().devices(), _jax_internals.batched_device_put
+    sharding = jax.sharding.SingleDeviceSharding(devices[0])
+    abstract = [jax.core.ShapedArray(tuple(shape), dtype) for dtype, shape in types]
+
+    def call(arrays: Sequence[Any]) -> list[Any]:
+        with jax.transfer_guard("allow"):
+            placed = [
+                put(of_type, sharding, [array], devices, True, enable_x64=True)
+                for of_type, array in zip(abstract, arrays, strict=True)
+            ]
+            return [np.asarray(shards[0]) for shards in execute(placed).disassemble_into_single_device_arrays()]
+
+    return call
