@@ -1,14 +1,13 @@
 //! Keeps the folder within its limit. Only files that are named as ours are ever counted or removed.
 
 use crate::key::Key;
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::{fs, io, path::Path, time::Duration};
 
 pub const ENTRY: &str = "compiled";
-pub const PART: &str = "part";
+/// Follows the key in the name of a claim, and of an entry that is being written.
+pub const UNFINISHED: &str = "part";
+/// Nothing tells whether another host's process is alive, so its unfinished file stays until it cannot be in use.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// What a file counts for. Small ones count for more, which bounds their number and so the time to list them.
 pub fn charge(bytes: u64) -> u64 {
@@ -24,10 +23,9 @@ pub fn shrink(folder: &Path, most_bytes: u64) -> io::Result<()> {
             Some((_, ENTRY)) => {
                 entries.extend(file.metadata().and_then(|it| Ok((it.modified()?, charge(it.len()), path))));
             }
-            Some((_, PART)) => {
-                if let Some(_abandoned) =
-                    File::options().write(true).open(&path).ok().filter(|it| it.try_lock().is_ok())
-                {
+            Some((_, rest)) if rest.split('.').next() == Some(UNFINISHED) => {
+                let age = file.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+                if age > Some(ABANDONED_AFTER) {
                     let _ = fs::remove_file(path);
                 }
             }

@@ -1,25 +1,28 @@
 //! Keeps compiled programs on disk, for any number of processes at once.
 //!
 //! An entry is a file named after its key: [`MAGIC`], a checksum of the key and the contents, and the contents. It is
-//! written as `KEY.part` and then renamed. Whoever has the lock on that file is making the entry, and the others wait
-//! for it. The system drops the lock of a process that is killed. An entry that does not check out is made again, as
-//! is one in another format.
+//! written under a name of its writer's own and then renamed. Whoever has the claim on a key is making the entry, and
+//! the others wait for as long as that one shows life. An entry that does not check out is made again, as is one in
+//! another format.
 
 #![forbid(unsafe_code)]
 
+mod claim;
 mod key;
 
 mod eviction;
 
 pub use key::Key;
 
+use claim::{Claim, Watch};
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::fs::DirBuilderExt,
     path::PathBuf,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
+use tempfile::NamedTempFile;
 
 const MAGIC: &[u8] = b"iree-collectives cache 1\n";
 
@@ -27,49 +30,58 @@ pub struct Cache {
     pub folder: PathBuf,
     /// The entries that were used longest ago make room for new ones.
     pub most_bytes: u64,
+    /// How long someone who is making an entry may show no life, before another takes over.
+    pub patience: Duration,
+}
+
+/// One caller's wait for an entry.
+pub struct Search<'a> {
+    cache: &'a Cache,
+    key: Key,
+    watch: Watch,
 }
 
 pub enum Lookup<'a> {
     Found(Vec<u8>),
     /// Another process or thread is making it. Ask again soon.
     Busy,
-    Missing(Claim<'a>),
+    Missing(Vacancy<'a>),
 }
 
-/// The right to make an entry. Dropping it passes that on.
-pub struct Claim<'a> {
+/// An entry that is ours to make. Dropping it passes that on.
+pub struct Vacancy<'a> {
     cache: &'a Cache,
     key: Key,
-    /// `None` once it has become the entry.
-    part: Option<File>,
+    _claim: Claim,
 }
 
-impl Cache {
-    pub fn look_up(&self, key: Key) -> io::Result<Lookup<'_>> {
-        if let Some(contents) = self.read(key) {
+impl<'a> Search<'a> {
+    pub fn look(&mut self) -> io::Result<Lookup<'a>> {
+        let Self { cache, key, .. } = *self;
+        if let Some(contents) = cache.read(key) {
             return Ok(Lookup::Found(contents));
         }
         // Entries are native code, which nobody else may plant.
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let part = File::options().write(true).create(true).truncate(false).open(self.part(key))?;
-        match part.try_lock() {
-            Err(TryLockError::WouldBlock) => return Ok(Lookup::Busy),
-            outcome => outcome?,
-        }
-        // Its last holder may have renamed or removed it since we opened it.
-        if fs::metadata(self.part(key)).map(|it| it.ino()).ok() != Some(part.metadata()?.ino()) {
-            return Ok(Lookup::Busy);
-        }
-        let claim = Claim { cache: self, key, part: Some(part) };
-        Ok(self.read(key).map_or(Lookup::Missing(claim), Lookup::Found))
+        DirBuilder::new().recursive(true).mode(0o700).create(&cache.folder)?;
+        let Some(_claim) = Claim::take(&cache.claim(key))? else {
+            return self.watch.remove_if_dead(&cache.claim(key), cache.patience).map(|()| Lookup::Busy);
+        };
+        // Its last holder may have finished since we looked.
+        Ok(cache.read(key).map_or(Lookup::Missing(Vacancy { cache, key, _claim }), Lookup::Found))
+    }
+}
+
+impl Cache {
+    pub fn search(&self, key: Key) -> Search<'_> {
+        Search { cache: self, key, watch: Watch::default() }
     }
 
     fn entry(&self, key: Key) -> PathBuf {
         self.folder.join(format!("{key}.{}", eviction::ENTRY))
     }
 
-    fn part(&self, key: Key) -> PathBuf {
-        self.folder.join(format!("{key}.{}", eviction::PART))
+    fn claim(&self, key: Key) -> PathBuf {
+        self.folder.join(format!("{key}.{}.claim", eviction::UNFINISHED))
     }
 
     fn read(&self, key: Key) -> Option<Vec<u8>> {
@@ -83,28 +95,18 @@ impl Cache {
     }
 }
 
-impl Claim<'_> {
+impl Vacancy<'_> {
     /// Contents that are larger than the whole cache are not kept.
-    pub fn fill(mut self, contents: &[u8]) -> io::Result<()> {
+    pub fn fill(self, contents: &[u8]) -> io::Result<()> {
         let Self { cache, key, .. } = self;
         let header = [MAGIC, &key.checksum(contents)].concat();
         let room = cache.most_bytes.checked_sub(eviction::charge((header.len() + contents.len()) as u64));
-        let (Some(room), Some(mut part)) = (room, self.part.as_ref()) else { return Ok(()) };
+        let Some(room) = room else { return Ok(()) };
         eviction::shrink(&cache.folder, room)?;
-        part.set_len(0)?;
+        let mut part = NamedTempFile::with_prefix_in(format!("{key}.{}.", eviction::UNFINISHED), &cache.folder)?;
         part.write_all(&header)?;
         part.write_all(contents)?;
-        fs::rename(cache.part(key), cache.entry(key))?;
-        self.part = None;
-        Ok(())
-    }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        if self.part.is_some() {
-            let _ = fs::remove_file(self.cache.part(self.key));
-        }
+        Ok(part.into_temp_path().persist(cache.entry(key))?)
     }
 }
 

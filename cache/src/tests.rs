@@ -2,12 +2,11 @@ use super::*;
 use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
-    time::Duration,
 };
 
 fn cache(most_bytes: u64) -> (tempfile::TempDir, Cache) {
     let folder = tempfile::tempdir().unwrap();
-    let cache = Cache { folder: folder.path().join("cache"), most_bytes };
+    let cache = Cache { folder: folder.path().join("cache"), most_bytes, patience: Duration::MAX };
     (folder, cache)
 }
 
@@ -17,11 +16,12 @@ fn key(name: &str) -> Key {
 
 /// The contents, and whether they had to be made.
 fn fetch(cache: &Cache, name: &str, contents: &[u8]) -> (Vec<u8>, bool) {
+    let mut search = cache.search(key(name));
     loop {
-        match cache.look_up(key(name)).unwrap() {
+        match search.look().unwrap() {
             Lookup::Found(found) => return (found, false),
             Lookup::Busy => thread::yield_now(),
-            Lookup::Missing(claim) => return claim.fill(contents).map(|()| (contents.to_vec(), true)).unwrap(),
+            Lookup::Missing(vacancy) => return vacancy.fill(contents).map(|()| (contents.to_vec(), true)).unwrap(),
         }
     }
 }
@@ -62,22 +62,50 @@ fn the_entry_used_longest_ago_makes_room_and_other_files_stay() {
         File::open(cache.entry(key(name))).unwrap().set_modified(then).unwrap();
     }
     fs::write(cache.folder.join("notes.compiled"), vec![0; 1 << 20]).unwrap();
-    fs::write(cache.part(key("killed")), b"half").unwrap();
+    let [killed, elsewhere] = ["killed", "elsewhere"].map(|name| cache.folder.join(format!("{}.part.x", key(name))));
+    File::create(&killed).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    fs::write(&elsewhere, b"what another host is writing").unwrap();
     fetch(&cache, "a", b"x");
     fetch(&cache, "c", b"x");
     fetch(&cache, "too large", &vec![0; 1 << 20]);
     assert_eq!(["a", "b", "c", "too large"].map(|name| cache.entry(key(name)).exists()), [true, false, true, false]);
-    assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 4);
+    assert_eq!([killed.exists(), elsewhere.exists()], [false, true]);
 }
 
 #[test]
 fn a_claim_that_is_given_up_passes_on() {
     let (_folder, cache) = cache(1 << 30);
-    let claim = cache.look_up(key("a")).unwrap();
-    assert!(matches!(cache.look_up(key("a")).unwrap(), Lookup::Busy));
+    let claim = cache.search(key("a")).look().unwrap();
+    assert!(matches!(cache.search(key("a")).look().unwrap(), Lookup::Busy));
     drop(claim);
-    fs::write(cache.part(key("a")), b"what a killed process had written, at some length").unwrap();
     assert_eq!([fetch(&cache, "a", b"x"), fetch(&cache, "a", b"y")], [(b"x".to_vec(), true), (b"x".to_vec(), false)]);
+}
+
+#[test]
+fn a_claim_that_shows_no_life_is_taken_over() {
+    let (_folder, mut cache) = cache(1 << 30);
+    fetch(&cache, "first", b"makes the folder");
+    File::create(cache.claim(key("old"))).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    assert_eq!(fetch(&cache, "old", b"x"), (b"x".to_vec(), true));
+    cache.patience = Duration::from_millis(20);
+    fs::write(cache.claim(key("stopped")), b"7 3").unwrap();
+    assert_eq!(fetch(&cache, "stopped", b"x"), (b"x".to_vec(), true));
+}
+
+#[test]
+fn a_holder_shows_life_and_may_finish_after_being_taken_over() {
+    let (_folder, mut cache) = cache(1 << 30);
+    cache.patience = Duration::ZERO;
+    let Lookup::Missing(slow) = cache.search(key("a")).look().unwrap() else { panic!("nobody has made it") };
+    let beat = || fs::read(cache.claim(key("a"))).unwrap();
+    let first = beat();
+    while beat() == first {
+        thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(fetch(&cache, "a", b"x"), (b"x".to_vec(), true));
+    slow.fill(b"x").unwrap();
+    assert_eq!(fetch(&cache, "a", b"y"), (b"x".to_vec(), false));
 }
 
 #[test]

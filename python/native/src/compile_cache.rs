@@ -8,20 +8,22 @@ use std::{
     env,
     ffi::CString,
     fs,
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, Write},
     path::PathBuf,
     sync::{
         OnceLock,
-        mpsc::{self, RecvTimeoutError::Timeout},
+        mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 const FOLDER: &str = "IREE_COLLECTIVES_CACHE";
 const LIMIT: &str = "IREE_COLLECTIVES_CACHE_MIB";
 const DEFAULT_MIB: u64 = 1024;
-const LONG_COMPILE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(5);
+const LONG_ON_A_TERMINAL: Duration = Duration::from_secs(2);
+const LONG_IN_A_LOG: Duration = Duration::from_secs(10);
 
 #[pyfunction]
 pub fn digest<'py>(python: Python<'py>, parts: Vec<PyBackedBytes>) -> Bound<'py, PyBytes> {
@@ -36,20 +38,32 @@ pub fn cached<'py>(
     parts: Option<Vec<PyBackedBytes>>,
     make: Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyBytes>> {
-    let _progress = show_progress(name);
-    let make = || Ok::<_, PyErr>(make.call0()?.cast_into::<PyBytes>()?);
+    let progress = Progress::start(name);
+    let make = || {
+        progress.report(Activity::Compiling);
+        Ok::<_, PyErr>(make.call0()?.cast_into::<PyBytes>()?)
+    };
     let Some((parts, cache)) = parts.zip(configured()?) else { return make() };
     let key = Key::of(parts.iter().map(|part| &**part).chain([cpu().as_bytes()]));
-    let look_up = || loop {
-        match cache.look_up(key) {
-            Ok(Lookup::Busy) => thread::sleep(SIGNAL_POLL / 5),
-            outcome => return Ok::<_, PyErr>(outcome),
+    let look_up = || {
+        let mut search = cache.search(key);
+        loop {
+            match search.look() {
+                Ok(Lookup::Busy) => progress.report(Activity::Waiting),
+                outcome => return Ok::<_, PyErr>(outcome),
+            }
+            thread::sleep(SIGNAL_POLL / 5);
+            check_signals()?;
         }
-        check_signals()?;
     };
     let (contents, kept) = match python.detach(look_up)? {
         Ok(Lookup::Found(contents)) => return Ok(PyBytes::new(python, &contents)),
-        Ok(Lookup::Missing(claim)) => make().map(|contents| (contents.clone(), claim.fill(contents.as_bytes())))?,
+        Ok(Lookup::Missing(vacancy)) => {
+            let contents = make()?;
+            let bytes = contents.as_bytes();
+            let kept = python.detach(|| vacancy.fill(bytes));
+            (contents, kept)
+        }
         outcome => (make()?, outcome.map(drop)),
     };
     if let Err(error) = kept {
@@ -70,7 +84,11 @@ fn configured() -> PyResult<Option<Cache>> {
     let most_bytes = mebibytes.transpose()?.unwrap_or(DEFAULT_MIB).saturating_mul(1 << 20);
     let users = variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
     let folder = variable(FOLDER).map(PathBuf::from).or_else(|| Some(users?.join("iree-collectives")));
-    Ok(folder.filter(|folder| folder.as_os_str() != "off").map(|folder| Cache { folder, most_bytes }))
+    Ok(folder.filter(|folder| folder.as_os_str() != "off").map(|folder| Cache {
+        folder,
+        most_bytes,
+        patience: PATIENCE,
+    }))
 }
 
 /// Hosts with different CPUs may share a home folder.
@@ -86,31 +104,57 @@ fn cpu() -> &'static str {
     })
 }
 
-/// On a terminal, a spinner appears after a while, and goes when the result is dropped.
-fn show_progress(name: String) -> Option<Progress> {
-    let (done, waiting) = mpsc::channel::<()>();
-    let show = move || {
-        if waiting.recv_timeout(LONG_COMPILE) == Err(Timeout) {
-            let style =
-                ProgressStyle::with_template("{spinner} compiling {msg}: {elapsed}").expect("it is well formed");
-            let spinner = ProgressBar::new_spinner().with_style(style).with_message(name).with_elapsed(LONG_COMPILE);
-            spinner.tick();
-            while waiting.recv_timeout(Duration::from_millis(100)) == Err(Timeout) {
-                spinner.tick();
-            }
-            spinner.finish_and_clear();
-        }
-    };
-    let thread = io::stderr().is_terminal().then(|| thread::Builder::new().spawn(show).ok())??;
-    Some(Progress(done, Some(thread)))
+#[derive(Clone, Copy)]
+enum Activity {
+    Compiling,
+    Waiting,
 }
 
-struct Progress(mpsc::Sender<()>, Option<thread::JoinHandle<()>>);
+/// Shows what takes long, until it is dropped: by a spinner on a terminal, and otherwise in one line.
+struct Progress(Option<(Sender<Activity>, thread::JoinHandle<()>)>);
+
+impl Progress {
+    fn start(name: String) -> Self {
+        let (reporter, reports) = mpsc::channel();
+        Self(thread::Builder::new().spawn(move || show(&name, &reports)).ok().map(|thread| (reporter, thread)))
+    }
+
+    fn report(&self, activity: Activity) {
+        self.0.as_ref().map(|(reporter, _)| reporter.send(activity));
+    }
+}
 
 impl Drop for Progress {
     /// The line is cleared before the program prints anything.
     fn drop(&mut self) {
-        let _ = self.0.send(());
-        self.1.take().map(thread::JoinHandle::join);
+        self.0.take().map(|(reporter, thread)| (drop(reporter), thread.join()));
+    }
+}
+
+fn show(name: &str, reports: &Receiver<Activity>) {
+    let (start, is_terminal, mut activity) = (Instant::now(), io::stderr().is_terminal(), Activity::Compiling);
+    let mut spinner = None;
+    loop {
+        match reports.recv_timeout(Duration::from_millis(100)) {
+            Ok(latest) => activity = latest,
+            Err(Timeout) => {}
+            Err(_) => return spinner.iter().for_each(ProgressBar::finish_and_clear),
+        }
+        let text = match activity {
+            Activity::Compiling => format!("compiling {name}"),
+            Activity::Waiting => format!("waiting for another process to compile {name}"),
+        };
+        if is_terminal && start.elapsed() > LONG_ON_A_TERMINAL {
+            let style = || ProgressStyle::with_template("{spinner} {msg}: {elapsed}").expect("it is well formed");
+            let new = || ProgressBar::new_spinner().with_style(style()).with_elapsed(start.elapsed());
+            let spinner = spinner.get_or_insert_with(new);
+            spinner.set_message(text);
+            spinner.tick();
+        } else if start.elapsed() > LONG_IN_A_LOG {
+            // In one write, since a job's processes share their log.
+            let line = format!("iree-collectives: still {text}, after {} s\n", LONG_IN_A_LOG.as_secs());
+            let _ = io::stderr().write_all(line.as_bytes());
+            return;
+        }
     }
 }
