@@ -1,6 +1,7 @@
 """Rewrites what XLA's partitioner would get wrong. This has to come before it, so it cannot be the plugin's."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ._jaxlib import Ops, ir
 
 _BARRIER = "stablehlo.optimization_barrier"
+_NEVER_UNREDUCED = {f"stablehlo.{it}" for it in ("scatter", "gather", "convolution", "reduce_window", "select_and_scatter")}
 
 
 def avoid_partitioner_faults(ops: Ops) -> None:
@@ -23,6 +25,20 @@ def avoid_partitioner_faults(ops: Ops) -> None:
         _widen_indices(op)
     for op in ops.named("stablehlo.slice"):
         _tighten(op)
+    for op in ops.named("sdy.sharding_constraint"):
+        _reduce_first(op)
+
+
+def _reduce_first(constraint: Any) -> None:
+    """It can leave a product or a sum `unreduced`, but may add up the wrong parts of other ops that combine shards."""
+    value = constraint.operands[0]
+    if isinstance(value, ir.OpResult) and value.owner.operation.name in _NEVER_UNREDUCED:
+        reduced, count = re.subn(r", unreduced=\w*\{.*?\}", "", str(constraint.attributes["sharding"]))
+        if count:
+            with ir.InsertionPoint(constraint):
+                first = constraint.clone()
+            first.attributes["sharding"] = ir.Attribute.parse(reduced)
+            constraint.operands[0] = first.result
 
 
 def _tighten(op: Any) -> None:

@@ -2,28 +2,37 @@
 
 from typing import Any
 
+from ._constraints import Constraints
 from ._jaxlib import Ops, ir
 from ._shardings import parse_shardings, tile_counts
+from ._windows import spatial_axes
 
-AT_RISK = ("stablehlo.convolution", "stablehlo.scatter")
+_AT_RISK = ("stablehlo.convolution", "stablehlo.scatter")
 _SHARDING = "mhlo.sharding"
+# XLA keeps these on an op through its passes.
+_TAGS, _NUMBER = "mhlo.frontend_attributes", "collectives_number"
 
 
-def replicate_risky_operands(ops: Ops) -> bool:
-    """Every op has a sharding. Says whether the module has been changed, and must be partitioned again."""
-    risky = [(op, position) for op in ops.named(*AT_RISK) for position in _risky_positions(op)]
-    for op, position in risky:
-        operand = op.operands[position]
-        texts = {"call_target_name": "Sharding", _SHARDING: "{replicated}"}
-        attributes: dict[str, Any] = {name: ir.StringAttr.get(text) for name, text in texts.items()}
-        with ir.InsertionPoint(op), op.location:
-            whole = ir.Operation.create("stablehlo.custom_call", [operand.type], [operand], attributes)
-        op.operands[position] = whole.result
-    for op in ops.named("stablehlo.while"):
-        # The way back to HLO drops what a loop only passes on, and not its sharding. XLA finds the rest again.
-        if risky and _SHARDING in op.attributes:
-            del op.attributes[_SHARDING]
-    return bool(risky)
+class Risks:
+    """Numbers the ops that are at risk, so as to know them again in what XLA has propagated."""
+
+    def __init__(self, ops: Ops) -> None:
+        self.ops = ops.named(*_AT_RISK)
+        self._mended: set[tuple[int, int]] = set()
+        for number, op in enumerate(self.ops):
+            tags = {it.name: it.attr for it in op.attributes[_TAGS]} if _TAGS in op.attributes else {}
+            op.attributes[_TAGS] = ir.DictAttr.get(tags | {_NUMBER: ir.StringAttr.get(str(number))})
+
+    def mend(self, propagated: Ops, constraints: Constraints) -> bool:
+        """Keeps risky operands whole in the original. Says whether there were any, so it must be partitioned again."""
+        tagged = [op for op in propagated.named(*_AT_RISK) if _TAGS in op.attributes and _NUMBER in op.attributes[_TAGS]]
+        risky = {(int(op.attributes[_TAGS][_NUMBER].value), at) for op in tagged for at in _risky_positions(op)}
+        risky -= self._mended
+        for number, position in sorted(risky):
+            op = self.ops[number]
+            constraints.keep_operand_whole(op, position, range(op.operands[position].type.rank))
+        self._mended |= risky
+        return bool(risky)
 
 
 def _risky_positions(op: Any) -> list[int]:
@@ -34,8 +43,7 @@ def _risky_positions(op: Any) -> list[int]:
         lengths = [pair for at in listed for pair in zip(op.operands[at].type.shape, tiles[at], strict=True)]
         return list(listed) if any(length % count for length, count in lengths) else []
     # Where an image is cut along a spatial axis and its kernel is cut too, it may sum some products twice.
-    axes = str(op.attributes["dimension_numbers"]).split("[")[1].split("]")[0].split(", ")
-    is_cut_spatially = any(axis.isdigit() and count > 1 for axis, count in zip(axes, tiles[0], strict=True))
+    is_cut_spatially = any(tiles[0][axis] > 1 for axis in spatial_axes(op)[0])
     return [1] if is_cut_spatially and max(tiles[1]) > 1 else []
 
 

@@ -4,12 +4,14 @@ import dataclasses
 from typing import Any
 
 from . import _jaxlib, _unsharded
+from ._constraints import Constraints
 from ._entry import port_attributes, port_types
 from ._jaxlib import Ops
 from ._partitioner import OpenPorts, from_dump, partition
 from ._partitioner_faults import avoid_partitioner_faults, remove_pairings
-from ._risky_shardings import AT_RISK, replicate_risky_operands
+from ._risky_shardings import Risks
 from ._shardings import Sharding, devices_named, is_partitioned, port_shardings
+from ._windows import keep_hard_windows_whole
 
 DONATIONS = ("jax.buffer_donor", "tf.aliasing_output")
 
@@ -52,16 +54,17 @@ def split(module: Any, open_ports: OpenPorts = ((), ())) -> Split:
 
 
 def _partition(module: Any, ops: Ops, grid: tuple[int, int], open_ports: OpenPorts) -> Any:
-    uses_shardy = any(name.startswith(("sdy.", "xla.sdy.")) for name in [*ops.by_name, *ops.call_targets()])
     open_ports = [
         given or [not any(key in port for key in _unsharded.PORT_SHARDINGS) for port in ports]
         for given, ports in zip(open_ports, port_attributes(module), strict=True)
     ]
-    is_at_risk = grid[1] > 1 and bool(ops.named(*AT_RISK))
+    constraints, risks = Constraints(module, ops), Risks(ops)
     avoid_partitioner_faults(ops)
-    dumps = partition(module, grid, uses_shardy, open_ports)
-    if is_at_risk and replicate_risky_operands(Ops(mended := from_dump(dumps.propagated, module))):
-        dumps = partition(mended, grid, False, ((), ()))
+    if grid[1] > 1 and constraints.are_possible:
+        keep_hard_windows_whole(ops, constraints, grid[1])
+    dumps = partition(module, grid, constraints.uses_shardy, open_ports)
+    while grid[1] > 1 and risks.ops and risks.mend(Ops(from_dump(dumps.propagated, module)), constraints):
+        dumps = partition(module, grid, constraints.uses_shardy, open_ports)
     per_rank = from_dump(dumps.per_rank, module)
     _jaxlib.run_pass(per_rank, "symbol-dce")
     remove_pairings(Ops(per_rank))
