@@ -7,7 +7,7 @@ from typing import Any
 from . import _keys, _trees
 from ._compiler import compile_cached
 from ._module import Module
-from ._signature import REFLECTION_KEY, Place, Signature, spelled
+from ._signature import REFLECTION_KEY, Place, Signature
 
 # What JAX and XLA leave in a program that still needs the importer.
 _NEEDS_IMPORT = re.compile(rb"sdy[.\0]|mhlo\.sharding|mhlo\.spmd_|module @pmap_|StableHLO_v")
@@ -63,18 +63,24 @@ def _compile_function(
 
 
 def _signature_of(exported: Any, statics: Mapping[Place, Any]) -> Signature:
-    def structure(definition: Any) -> _trees.Structure:
-        return _trees.structure_of(definition.unflatten([0] * definition.num_leaves))
+    def example(definition: Any) -> Any:
+        return definition.unflatten([0] * definition.num_leaves)
 
     positional, named = exported.in_tree.children()
     arguments = [*positional.children(), *named.children()]
+    examples = list(map(example, arguments))
+    parts = [{path: (kind, static) for path, kind, static in _trees.classes_in(it)} for it in examples]
     return Signature(
-        [structure(argument) for argument in arguments],
-        structure(exported.out_tree),
+        list(map(_trees.structure_of, examples)),
+        _trees.structure_of(example(exported.out_tree)),
         keywords=list(named.node_data()[1]),
-        statics=[(place, spelled(value)) for place, value in statics.items()],
+        statics=[(place, _trees.spelled(value)) for place, value in statics.items()],
         argument_keys=_keys.implementations(exported.in_avals),
         result_keys=_keys.implementations(exported.out_avals),
+        argument_classes=[
+            {path: (kind.__qualname__, _trees.spelled(static)) for path, (kind, static) in it.items()} for it in parts
+        ],
+        static_parts=parts,
         argument_definitions=arguments,
         result_definition=exported.out_tree,
         static_values=statics,

@@ -8,10 +8,11 @@ from typing import Any
 
 from . import _trees
 from ._native import Error
+from ._trees import spelled
 
 REFLECTION_KEY = "collectives.pytrees"
-VERSION = 2
-_SINCE_VERSION_2 = ("keywords", "statics", "argument_keys", "result_keys")
+VERSION = 3
+_STORED = ("arguments", "results", "keywords", "statics", "argument_keys", "result_keys", "argument_classes")
 
 # An argument's position or keyword.
 Place = int | str
@@ -28,20 +29,20 @@ class Signature:
     # The leaves that are PRNG keys, each as its index and its implementation's name.
     argument_keys: list[tuple[int, str]] = field(default_factory=list)
     result_keys: list[tuple[int, str]] = field(default_factory=list)
+    # For each argument, the containers that are not Python's own, by path: the class's name and its static part.
+    argument_classes: list[dict[str, tuple[str, str | None]]] = field(default_factory=list)
     # These do not survive saving: JAX's own tree definitions, which know the user's classes, and the static values.
     argument_definitions: list[Any] | None = None
     result_definition: Any = None
     static_values: Mapping[Place, Any] = field(default_factory=dict)
+    static_parts: Sequence[Mapping[str, tuple[type, Any]]] = ()
 
     @staticmethod
     def flat(arguments: int, results: int) -> "Signature":
         return Signature([_trees.LEAF] * arguments, _trees.structure_of(0 if results == 1 else (0,) * results))
 
     def encode(self) -> str:
-        """In the oldest format that can hold it."""
-        later = {name: value for name in _SINCE_VERSION_2 if (value := getattr(self, name))}
-        version = VERSION if later else 1
-        return json.dumps({"version": version, "arguments": self.arguments, "results": self.results} | later)
+        return json.dumps({"version": VERSION} | {name: getattr(self, name) for name in _STORED})
 
     @staticmethod
     def decode(text: str) -> "Signature":
@@ -64,6 +65,35 @@ class Signature:
 
     def bind(self, function: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """A value for each of `self.arguments`. Static arguments may be left out: all the positional ones, or none."""
+        values = self._without_statics(function, arguments, keywords)
+        for position, value in enumerate(values):
+            self.check_classes(position, value)
+        return values
+
+    def check_classes(self, position: int, value: Any) -> None:
+        """What a container has besides its children was compiled in. A plain tuple may stand for any, as it has none."""
+        if not (self.argument_classes and (expected := self.argument_classes[position])):
+            return
+        for path, kind, static in _trees.classes_in(value):
+            if path not in expected:
+                continue
+            place, (name, text) = f"argument {self.places[position]}{path}", expected[path]
+            if self.static_parts:
+                is_same, text = (
+                    self.static_parts[position][path] == (kind, static),
+                    repr(self.static_parts[position][path][1]),
+                )
+            elif text is None:
+                raise TypeError(f"{place} is a {name}, whose static part was not saved; pass its children as a tuple")
+            else:
+                is_same = (name, text) == (kind.__qualname__, spelled(static))
+            if not is_same:
+                raise TypeError(
+                    f"{place} is a {kind.__qualname__} with the static part {static!r}, "
+                    f"but it was compiled as a {name} with {text}; compile it again"
+                )
+
+    def _without_statics(self, function: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         if len(arguments) == len(self.arguments) and not (keywords or self.keywords):
             return list(arguments)
         statics, wanted = dict(self.statics), len(self.arguments) - len(self.keywords)
@@ -96,9 +126,3 @@ class Signature:
         if self.result_definition is not None:
             return self.result_definition.unflatten(values)
         return _trees.build(self.results, iter(values))
-
-
-def spelled(value: Any) -> str | None:
-    """Text that stands for a static value in any process, unless it is known only by its address."""
-    text = repr(value)
-    return None if " at 0x" in text else text

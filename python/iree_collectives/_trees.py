@@ -1,5 +1,6 @@
 """Pytrees, and a form of their structure that can be stored and read back without JAX."""
 
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +8,10 @@ from typing import Any
 # "*" for a leaf, or [kind, keys, children], where only a dict has keys.
 Structure = Any
 LEAF = "*"
+
+_ADDRESS = re.compile(" at 0x[0-9a-f]+")
+# Unlike a lambda's or a closure's, its name says which it is.
+_NAMED_FUNCTION = re.compile(rf"(<function [\w.]+){_ADDRESS.pattern}")
 
 
 def _open(tree: Any) -> tuple[str, list[Any], list[Any]] | None:
@@ -16,13 +21,34 @@ def _open(tree: Any) -> tuple[str, list[Any], list[Any]] | None:
     if type(tree) is dict:
         keys = sorted(tree)
         return "dict", [key if isinstance(key, str | int) else repr(key) for key in keys], [tree[key] for key in keys]
-    if isinstance(tree, list | tuple):
-        return "list" if isinstance(tree, list) else "tuple", [], list(tree)
-    if jax := sys.modules.get("jax"):
+    if type(tree) not in (list, tuple) and (jax := sys.modules.get("jax")):
         children = jax.tree.leaves(tree, is_leaf=lambda node: node is not tree)
         if not (len(children) == 1 and children[0] is tree):
             return "tuple", [], children
+    if isinstance(tree, list | tuple):
+        return "list" if isinstance(tree, list) else "tuple", [], list(tree)
     return None
+
+
+def classes_in(tree: Any, path: str = "") -> Iterator[tuple[str, type, Any]]:
+    """The path, class and static part of each container that a `Structure` cannot tell from a tuple.
+
+    That part is all but its children: a dataclass's static fields, or an `OrderedDict`'s keys.
+    """
+    if (node := _open(tree)) is None:
+        return
+    if type(tree) not in (type(None), dict, list, tuple) and (jax := sys.modules.get("jax")):
+        described = jax.tree.structure(tree, is_leaf=lambda it: it is not tree).node_data()
+        if described is not None:
+            yield path, *described
+    for key, child in zip(node[1] or range(len(node[2])), node[2], strict=True):
+        yield from classes_in(child, f"{path}[{key!r}]")
+
+
+def spelled(value: Any) -> str | None:
+    """Text that stands for a static value in any process, unless it is known only by its address."""
+    text = _NAMED_FUNCTION.sub(r"\1", repr(value))
+    return None if _ADDRESS.search(text) else text
 
 
 def leaves(tree: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """What `compile` takes besides arrays by position: keys, keywords, static arguments and the user's classes."""
 
+import collections
 import dataclasses
 import functools
 
@@ -67,3 +68,57 @@ def test_load_restores_the_users_classes(module, tmp_path):
         assert_drawn(*iree_collectives.load(path)(KEY, KEY, shift=X, mode="down"))
     with pytest.raises(ValueError, match="results_like has the leaves"):
         iree_collectives.load(path, results_like=[0, 0, 0])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Layer:
+    weights: jax.Array
+    scale: object = dataclasses.field(metadata={"static": True})
+
+
+Point, Swapped = collections.namedtuple("Point", "x y"), collections.namedtuple("Swapped", "y x")
+
+
+def scaled(layers, terms, point):
+    return layers["first"].weights * layers["first"].scale + terms["a"] - terms["b"] + point.x - 2 * point.y
+
+
+def arguments_of_scaled(scale=2, order="ab", point=Point):
+    terms = collections.OrderedDict((name, {"a": 5 * X, "b": X}[name]) for name in order)
+    return {"first": Layer(X, scale)}, terms, point(x=X, y=3 * X)
+
+
+def test_another_static_part_of_a_pytree_is_refused(tmp_path):
+    compiled = iree_collectives.compile(scaled, *arguments_of_scaled())
+    compiled.save(tmp_path / "scaled.vmfb")
+    loaded = map(iree_collectives.load, (tmp_path / "scaled.vmfb", REPOSITORY / "tests/stored/pytrees_3.vmfb"))
+    for module in compiled, *loaded:
+        np.testing.assert_array_equal(module(*arguments_of_scaled()), X)
+        np.testing.assert_array_equal(module({"first": (X,)}, (5 * X, X), (X, 3 * X)), X)
+        with pytest.raises(TypeError, match=r"argument 0\['first'\] is a Layer with the static part \(10,\), .*\(2,\)"):
+            module(*arguments_of_scaled(scale=10))
+        with pytest.raises(TypeError, match="argument 1 is a OrderedDict"):
+            module(*arguments_of_scaled(order="ba"))
+        with pytest.raises(TypeError, match="argument 2 is a Swapped"):
+            module(*arguments_of_scaled(point=Swapped))
+
+
+def test_a_loaded_module_knows_a_static_function_only_by_its_name(tmp_path):
+    def saved(function):
+        module = iree_collectives.compile(lambda layer: layer.scale(layer.weights), Layer(X, function))
+        np.testing.assert_array_equal(module(Layer(X, function)), -X)
+        module.save(tmp_path / "applied.vmfb")
+        return iree_collectives.load(tmp_path / "applied.vmfb")
+
+    by_name = saved(jax.lax.neg)
+    np.testing.assert_array_equal(by_name(Layer(X, jax.lax.neg)), -X)
+    with pytest.raises(TypeError, match="compile it again"):
+        by_name(Layer(X, jax.lax.abs))
+    with pytest.raises(TypeError, match="static part was not saved"):
+        saved(lambda x: -x)(Layer(X, lambda x: x))
+
+
+def test_pytrees_of_format_1_open():
+    found = iree_collectives.load(REPOSITORY / "tests/stored/pytrees_1.vmfb")({"a": X, "b": [X]})
+    np.testing.assert_array_equal(found["sum"], 2 * X)

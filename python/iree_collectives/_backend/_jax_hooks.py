@@ -2,6 +2,8 @@
 
 import atexit
 import itertools
+import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +26,7 @@ _numbers = itertools.count(1 << 40)
 
 
 def register() -> None:
-    _jax_internals.register_plugin(PLATFORM, _native.pjrt_api(_program_for_plugin), dict)
+    _jax_internals.register_plugin(PLATFORM, _native.pjrt_api(_program_for_plugin), _client_options)
     _jax_internals.wrap_lowering(_lower)
     _jax_internals.take_over_compiling(PLATFORM, _compile)
     # JAX lowers for us with the CPU's client, and gives callbacks their arrays there.
@@ -35,6 +37,14 @@ def register() -> None:
         _jax_internals.wrap_backend_start(_start_backend)
         # What `_lower` makes is the CPU's, and runs on either.
         _jax_internals.wrap_default_export_platform(lambda _: "cpu")
+
+
+def _client_options() -> dict[str, int]:
+    """Each process has as many ranks as JAX's CPU backend would have devices, unless our own variable says otherwise."""
+    flagged = re.findall(r"--xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    counts = [jax.config.values["jax_num_cpu_devices"], *map(int, flagged[-1:])]
+    count = next((it for it in counts if it > 0), None)
+    return {"ranks_per_process": count} if count else {}
 
 
 def _start_backend(start: Callable[[str], Any], platform: str) -> Any:

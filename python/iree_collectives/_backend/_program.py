@@ -9,7 +9,7 @@ from typing import Any
 from .. import _compiler
 from ..importer import _jaxlib, _unsharded
 from ..importer._cleanup import finish
-from ..importer._entry import port_types
+from ..importer._entry import port_attributes, port_types
 from ..importer._jaxlib import Ops, ir
 from ..importer._partitioner import OpenPorts
 from ..importer._shardings import Sharding
@@ -33,6 +33,7 @@ class Compiled:
     name: str
     arguments: list[Port]
     results: list[Port]
+    result_memory_kinds: list[str]
     donated: list[int]
     # The partitioned program or its outline, from which JAX learns the shardings.
     description: bytes
@@ -107,6 +108,7 @@ def _compile(
         positions=positions,
         arguments=list(map(port_of, arguments)),
         results=list(map(port_of, results)),
+        result_memory_kinds=[_memory_kind(port) for port in port_attributes(module)[1]],
         donated=[position for position, is_donated in enumerate(per_rank.donated) if is_donated],
         description=_describe(per_rank),
         identity=int.from_bytes(identity[:8]),
@@ -118,6 +120,10 @@ def _compile(
     compiled.sites = _callbacks.lower_to_streams(per_rank.ops)
     compiled.vmfb = _compiler.run_compiler(_jaxlib.bytecode(per_rank.module))
     return compiled
+
+
+def _memory_kind(port: Any) -> str:
+    return str(port["mhlo.memory_kind"].value) if "mhlo.memory_kind" in port else "device"
 
 
 def _describe(per_rank: Split) -> bytes:

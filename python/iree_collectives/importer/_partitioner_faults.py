@@ -9,7 +9,9 @@ import numpy as np
 from ._jaxlib import Ops, ir
 
 _BARRIER = "stablehlo.optimization_barrier"
-_NEVER_UNREDUCED = {f"stablehlo.{it}" for it in ("scatter", "gather", "convolution", "reduce_window", "select_and_scatter")}
+_NEVER_UNREDUCED = {
+    f"stablehlo.{it}" for it in ("scatter", "gather", "convolution", "reduce_window", "select_and_scatter")
+}
 
 
 def avoid_partitioner_faults(ops: Ops) -> None:

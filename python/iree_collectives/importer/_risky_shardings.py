@@ -25,7 +25,9 @@ class Risks:
 
     def mend(self, propagated: Ops, constraints: Constraints) -> bool:
         """Keeps risky operands whole in the original. Says whether there were any, so it must be partitioned again."""
-        tagged = [op for op in propagated.named(*_AT_RISK) if _TAGS in op.attributes and _NUMBER in op.attributes[_TAGS]]
+        tagged = [
+            op for op in propagated.named(*_AT_RISK) if _TAGS in op.attributes and _NUMBER in op.attributes[_TAGS]
+        ]
         risky = {(int(op.attributes[_TAGS][_NUMBER].value), at) for op in tagged for at in _risky_positions(op)}
         risky -= self._mended
         for number, position in sorted(risky):
