@@ -78,7 +78,7 @@ distributed_state = _need("jax._src.distributed:global_state")
 
 wrap_lowering = _replacer("jax._src.interpreters.mlir:lower_jaxpr_to_module")
 wrap_backend_start = _replacer("jax._src.xla_bridge:_init_backend")
-wrap_default_export_platform = _replacer("jax._src.export._export:default_export_platform")
+wrap_export = _replacer("jax._src.export._export:_export_lowered")
 _wrap_compiling = _replacer("jax._src.compiler:compile_or_get_cached")
 
 _bridge = _need("jax._src.xla_bridge")

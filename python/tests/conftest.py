@@ -2,6 +2,7 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import jax
@@ -48,6 +49,8 @@ def on_ranks(count, **settings):
 def own_compile_cache(tmp_path_factory):
     """Every run compiles afresh, and leaves the user's cache alone."""
     os.environ["IREE_COLLECTIVES_CACHE"] = str(tmp_path_factory.mktemp("compiled"))
+    # A failed compile keeps its input there.
+    tempfile.tempdir = str(tmp_path_factory.mktemp("kept"))
 
 
 def mesh_of(*shape, names="x"):

@@ -145,3 +145,9 @@ def test_bad_input_is_refused_and_destroys_nothing(source, run, tmp_path):
     errors = run("iree-collectives-import", "program", "-o", "local.mlir", succeeds=False).stderr
     assert errors.startswith("iree-collectives-import: error: program: ")
     assert (tmp_path / "local.mlir").read_text() == "earlier"
+
+
+def test_a_function_with_no_shardings_takes_whole_arrays_under_a_global_mesh():
+    with jax.set_mesh(mesh_of(2)):
+        module = iree_collectives.compile(lambda x: x + 1, X)
+    np.testing.assert_array_equal(module(X), X + 1)

@@ -1,6 +1,7 @@
 """Makes JAX take the backend for a CPU, and hand us each program before jaxlib has serialized it."""
 
 import atexit
+import dataclasses
 import itertools
 import os
 import re
@@ -12,6 +13,7 @@ import jax
 from .. import _jax_internals, _native
 from ..importer import _jaxlib
 from ..importer._jaxlib import ir
+from . import _xla_runtime
 from ._coordination import Client, Preemptions
 from ._eager import EAGER_ATTRIBUTE
 from ._outline import outline_of
@@ -28,6 +30,7 @@ _numbers = itertools.count(1 << 40)
 def register() -> None:
     _jax_internals.register_plugin(PLATFORM, _native.pjrt_api(_program_for_plugin), _client_options)
     _jax_internals.wrap_lowering(_lower)
+    _jax_internals.wrap_export(_export)
     _jax_internals.take_over_compiling(PLATFORM, _compile)
     # JAX lowers for us with the CPU's client, and gives callbacks their arrays there.
     chosen = (jax.config.values["jax_platforms"] or "cpu").split(",")
@@ -35,8 +38,6 @@ def register() -> None:
         jax.config.update("jax_platforms", ",".join([*chosen, "cpu"]))
     if chosen[0] == PLATFORM:
         _jax_internals.wrap_backend_start(_start_backend)
-        # What `_lower` makes is the CPU's, and runs on either.
-        _jax_internals.wrap_default_export_platform(lambda _: "cpu")
 
 
 def _client_options() -> dict[str, int]:
@@ -75,8 +76,15 @@ def _lower(lower: Callable[..., Any], name: str, jaxpr: Any, *, platforms: Any, 
     return lowered
 
 
+def _export(export: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """What `_lower` makes is the CPU's, and runs on either."""
+    exported = export(*arguments, **keywords)
+    return dataclasses.replace(exported, platforms=("cpu",)) if exported.platforms == (PLATFORM,) else exported
+
+
 def _compile(client: Any, module: Any, devices: Any, options: Any, callbacks: Sequence[Any]) -> Any:
     """Compiles on the caller's thread, where Ctrl-C arrives. jaxlib then loads the result by way of an outline."""
+    _xla_runtime.check_options(options.env_option_overrides)
     with _jaxlib.within(module.context):
         try:
             program = make_program(module.operation, options, [device.id for device in devices], callbacks)

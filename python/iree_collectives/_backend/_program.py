@@ -99,7 +99,7 @@ def make_program(module: Any, options: Any, members: list[int], callbacks: Seque
 def _compile(
     module: Any, name: str, identity: bytes, positions: list[str], open_ports: OpenPorts, is_eager: bool
 ) -> Compiled:
-    per_rank = split(_jaxlib.copy(module), open_ports)
+    per_rank = split(_jaxlib.copy(module), open_ports, is_global=True)
     arguments, results = port_types(per_rank.module)
     # Before partitioning, a program may hold addresses, which differ between processes.
     identity = identity if per_rank.global_types is None else _positions.identity_of(per_rank.module)

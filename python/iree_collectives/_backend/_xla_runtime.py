@@ -20,6 +20,18 @@ def _devices_and_options() -> tuple[Any, Any]:
     return _jax_internals.DeviceList(tuple(_client().devices())), _jax_internals.CompileOptions()
 
 
+def check_options(given: Sequence[tuple[str, Any]]) -> None:
+    """Of `compiler_options`, XLA judges the names and the types. Most change only speed, or allow what we need not do."""
+    if not given:
+        return
+    for name, value in given:
+        if name == "xla_dump_to" or (name == "xla_cpu_ftz" and not value):
+            raise jax.errors.JaxRuntimeError(f"INVALID_ARGUMENT: No such compile option: '{name}', on this backend")
+    devices, options = _devices_and_options()
+    options.env_option_overrides = given
+    _client().compile_and_load("func.func @main() { return }", devices, options)
+
+
 def compile(code: bytes) -> bytes:
     return bytes(_client().serialize_executable(_client().compile_and_load(code, *_devices_and_options())))
 

@@ -50,7 +50,9 @@ def _respell(ops: Ops) -> None:
     for op in ops.named("stablehlo.scatter"):
         # JAX promises XLA's rule for a window that is partly out of bounds, which is not the spec's.
         op.attributes["collectives.drops_whole_windows"] = ir.UnitAttr.get()
-    for op in ops.named(*(name for name in ops.by_name if name.startswith(("mhlo.", "sdy.")) and name != "sdy.mesh")):
+    foreign = {name for name in ops.by_name if name.startswith(("mhlo.", "sdy.")) and name != "sdy.mesh"}
+    # An op goes before the one that holds it.
+    for op in [op for op in reversed(ops.all) if op.name in foreign] if foreign else []:
         _to_custom_call(op)
     for mesh in meshes.values():
         mesh.erase()

@@ -19,9 +19,11 @@ _BYTECODE_VERSION = 4
 
 
 class Ops:
-    """A module's ops by name, as they were when this was made. One walk in Python costs about 2 µs an op."""
+    """A module's ops by name, as they were when this was made. One that has been erased must not be touched."""
 
     def __init__(self, module: Any) -> None:
+        # An op does not keep its module alive.
+        self._module = module
         self.all: list[Any] = []
         self.by_name: dict[str, list[Any]] = defaultdict(list)
         advance = ir.WalkResult.ADVANCE

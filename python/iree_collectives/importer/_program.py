@@ -17,24 +17,24 @@ def import_program(source: bytes) -> str:
     Raises `iree_collectives.Error` if the program cannot be read or cannot run on IREE.
     """
     with _jaxlib.within():
-        return _text(_per_rank(*read_program(source)))
+        return _text(_per_rank(read_program(source)))
 
 
 def import_exported(exported: jax.export.Exported, reflection: Mapping[str, str] | None = None) -> str:
     """Imports the result of `jax.export.export`. Entries of `reflection` reach the vmfb."""
     with _jaxlib.within():
-        return _text(_per_rank(*read_exported(exported, reflection)))
+        return _text(_per_rank(read_exported(exported, reflection)))
 
 
 def import_as_bytecode(read: Callable[[], Read]) -> bytes:
     with _jaxlib.within():
-        return _jaxlib.bytecode(_per_rank(*read()))
+        return _jaxlib.bytecode(_per_rank(read()))
 
 
-def _per_rank(module: Any, reflection: Mapping[str, str]) -> Any:
-    if FORMAT_ATTRIBUTE not in module.attributes:
-        module = finish(split(module))
-    add_reflection(module, reflection)
+def _per_rank(read: Read) -> Any:
+    is_imported = FORMAT_ATTRIBUTE in read.module.attributes
+    module = read.module if is_imported else finish(split(read.module, is_global=read.is_global))
+    add_reflection(module, read.reflection)
     return module
 
 

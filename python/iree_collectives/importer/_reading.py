@@ -3,7 +3,7 @@
 import codecs
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -15,8 +15,13 @@ from ._jaxlib import ir
 
 _REFLECTION = "iree.reflection"
 
-# A module, and the entries for its `iree.reflection`.
-Read = tuple[Any, dict[str, str]]
+
+class Read(NamedTuple):
+    module: Any
+    # For its `iree.reflection`.
+    reflection: dict[str, str]
+    # Whether it is known to be of whole arrays, even if it has no shardings.
+    is_global: bool
 
 
 def read_program(source: bytes) -> Read:
@@ -31,7 +36,7 @@ def read_program(source: bytes) -> Read:
             raise Error(f"it is not a jax.export artifact that can be read: {error}") from None
         return read_exported(exported)
     module = _jaxlib.parse(source.removeprefix(codecs.BOM_UTF8))
-    return module, _names.reflection(*_port_names(module))
+    return Read(module, _names.reflection(*_port_names(module)), is_global=False)
 
 
 def read_exported(
@@ -43,7 +48,7 @@ def read_exported(
     arguments, results = _port_names(module)
     names = _names.reflection(argument_names or _names.with_unused(exported, arguments), results)
     _restore_unused_arguments(module, exported)
-    return module, names | dict(reflection or {})
+    return Read(module, names | dict(reflection or {}), is_global=True)
 
 
 def add_reflection(module: Any, reflection: Mapping[str, str]) -> None:

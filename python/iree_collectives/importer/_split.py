@@ -30,8 +30,11 @@ class Split:
     donated: list[bool]
 
 
-def split(module: Any, open_ports: OpenPorts = ((), ())) -> Split:
-    """This may change `module`. XLA chooses the shardings of ports that have none, or that `open_ports` marks."""
+def split(module: Any, open_ports: OpenPorts = ((), ()), *, is_global: bool) -> Split:
+    """This may change `module`. XLA chooses the shardings of ports that have none, or that `open_ports` marks.
+
+    A module with no shardings at all is taken to be one rank's already, unless it `is_global`.
+    """
     _jaxlib.run_pass(module, "symbol-dce")
     replicas, partitions = (
         int(module.attributes[name].value) if name in module.attributes else None
@@ -41,7 +44,7 @@ def split(module: Any, open_ports: OpenPorts = ((), ())) -> Split:
     ops, global_types = Ops(module), None
     if is_partitioned(module):
         partitions = partitions or devices_named(module, ops)
-    elif _unsharded.has_shardings(module, ops):
+    elif (is_global and (partitions or 1) > 1) or _unsharded.has_shardings(module, ops):
         replicas, partitions = replicas or 1, partitions or devices_named(module, ops) or 1
         if _unsharded.is_unsharded(module, ops, partitions):
             _unsharded.remove_constraints(ops)

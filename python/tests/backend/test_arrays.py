@@ -1,9 +1,12 @@
 """Arrays and calls on `iree_collectives.devices()`, in a process where JAX's CPU is the default."""
 
+import functools
 import gc
+import subprocess
 import threading
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -176,3 +179,70 @@ def test_an_eager_shard_map_has_its_collectives(devices):
         lambda x: lax.ppermute(x, "x", [(0, 1)]), mesh=x.sharding.mesh, in_specs=P("x"), out_specs=P("x")
     )
     np.testing.assert_array_equal(shifted(x), np.pad(X[:2], [(2, 4), (0, 0)]))
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The commands that our compiler is run with from now on."""
+    commands, run = [], subprocess.run
+    monkeypatch.setenv("IREE_COLLECTIVES_CACHE", "off")
+    monkeypatch.setattr("subprocess.run", lambda command, **rest: commands.append(command) or run(command, **rest))
+    return commands
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        lambda f: jax.jit(functools.partial(jax.tree.map, f)),
+        lambda f: jax.jit(functools.partial(jnp.apply_along_axis, f, 0)),
+        lambda f: jax.jit(jax.tree_util.Partial(jax.tree.map, jax.vmap(f))),
+        lambda f: functools.partial(lax.map, f),
+    ],
+)
+def test_a_users_function_is_ours_to_compile_however_jax_is_wrapped_round_it(devices, compiles, wrapped):
+    found = wrapped(lambda x: x * 2 + 1)(jax.device_put(X, devices[0]))
+    assert (found.tolist(), len(compiles)) == ((X * 2 + 1).tolist(), 1)
+
+
+def test_an_eager_gradient_needs_no_compiler(devices, compiles):
+    found = jax.grad(lambda x: (jax.nn.relu(x - 3) ** 2).sum() + jnp.where(x > 1, x, 0).mean())(by_row(devices))
+    assert (found.tolist(), compiles) == ((2 * np.maximum(X - 3, 0) + (X > 1) / 32).tolist(), [])
+
+
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+def test_eager_linear_algebra_ends_on_a_matrix_that_is_not_finite(devices, bad):
+    matrix = np.ones((3, 3), "f4")
+    matrix[0, 0] = bad
+    a = jax.device_put(matrix, devices[0])
+    found = [jnp.linalg.svd(a)[1], jnp.linalg.lstsq(a, a[1])[3], jnp.linalg.eigvalsh(a), jnp.linalg.eigvals(a)]
+    assert [bool(np.isfinite(it).all()) for it in found] == [False] * 4
+
+
+def test_an_eager_token_can_be_used(devices):
+    with jax.default_device(devices[0]):
+        token = lax.after_all(lax.create_token(), lax.create_token())
+        token, found = jax.jit(lambda token, x: (lax.after_all(token), x + 1))(token, X)
+    token.block_until_ready()
+    assert (found.tolist(), found.device) == ((X + 1).tolist(), devices[0])
+
+
+def test_a_program_may_be_given_straight_to_the_client(devices):
+    x, client = by_row([devices[2], devices[0]]), devices[0].client
+    code = jax.jit(lambda x: x - x.sum(0)).lower(x).as_text()
+    options = jax.extend.backend.get_compile_options(1, 2, np.array([[2, 0]]))
+    options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
+    executable = client.compile_and_load(code, [devices[2], devices[0]], options)
+    [shards] = executable.execute_sharded([x]).disassemble_into_single_device_arrays()
+    assert [shard.device.id for shard in shards] == [2, 0]
+    np.testing.assert_array_equal(np.concatenate(shards), X - X.sum(0))
+
+
+def test_a_program_with_nothing_sharded_needs_no_partitioner(devices, monkeypatch):
+    def function(x):
+        return lax.with_sharding_constraint(x * 3, x_sharding), x.sum()
+
+    monkeypatch.delattr("iree_collectives.importer._split.partition")
+    for chosen in (devices[:1], devices):
+        x_sharding = NamedSharding(jax.sharding.Mesh(chosen, "x"), P())
+        tripled, total = jax.jit(lambda x: function(x))(jax.device_put(X, x_sharding))
+        assert (tripled.tolist(), float(total), total.sharding) == ((X * 3).tolist(), X.sum(), x_sharding)

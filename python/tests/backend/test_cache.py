@@ -2,11 +2,16 @@
 
 import os
 import select
+import shlex
+import signal
 import subprocess
 import sys
 
+import jax
 import pytest
 from conftest import on_ranks
+
+import iree_collectives
 
 SCRIPT = """
 import sys
@@ -76,3 +81,58 @@ def test_a_long_compile_shows_progress_on_a_terminal():
     for descriptor in (screen, terminal):
         os.close(descriptor)
     assert (process.returncode, b"compiling jit_slow" in shown) == (0, True), shown
+
+
+# It compiles for as long as its input stays open.
+SLOW = """
+from iree_collectives import _compiler
+def make():
+    print("started", flush=True)
+    return input().encode()
+print(_compiler.cached("jit_slow", [b"one key"], make).decode())
+"""
+
+
+@pytest.fixture
+def slow(tmp_path):
+    started, pipes = [], dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+
+    def slow():
+        variables = os.environ | {"IREE_COLLECTIVES_CACHE": str(tmp_path)}
+        started.append(subprocess.Popen([sys.executable, "-c", SLOW], text=True, env=variables, **pipes))
+        return started[-1]
+
+    yield slow
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def next_line(stream):
+    return stream.readline() if select.select([stream], [], [], 60)[0] else "nothing"
+
+
+def test_a_long_compile_and_a_wait_for_it_each_say_so_once_in_a_log(slow):
+    first = slow()
+    assert next_line(first.stdout) == "started\n"
+    second = slow()
+    assert "still compiling jit_slow" in next_line(first.stderr)
+    assert "still waiting for another process to compile jit_slow" in next_line(second.stderr)
+    assert first.communicate("first's\n", 60) == second.communicate("second's\n", 60) == ("first's\n", "")
+
+
+def test_a_process_that_is_stopped_while_it_compiles_is_not_waited_for(slow):
+    first = slow()
+    assert next_line(first.stdout) == "started\n"
+    first.send_signal(signal.SIGSTOP)
+    assert slow().communicate("second's\n", 60)[0] == "started\nsecond's\n"
+    first.send_signal(signal.SIGCONT)
+    assert first.communicate("first's\n", 60)[0] == "first's\n"
+
+
+def test_a_failed_compile_keeps_its_input_and_says_how_to_try_again():
+    with pytest.raises(iree_collectives.Error, match="nobody_has_this") as failure:
+        iree_collectives.compile(lambda x: jax.ffi.ffi_call("nobody_has_this", x)(x), jax.numpy.ones(3))
+    command = shlex.split(str(failure.value).rpartition("to try again: ")[2])
+    again = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (again.returncode, "nobody_has_this" in again.stderr) == (1, True)

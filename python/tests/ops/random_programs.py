@@ -4,8 +4,10 @@ Floats hold small integers, so every step is exact and no rounding can change an
 not exact, such as a sine or a gradient, only ever becomes a result.
 """
 
+import dataclasses
 import math
 import random
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax
@@ -18,15 +20,34 @@ TYPES = [jnp.dtype(name) for name in [*NAMES.split(), "complex64", "complex128"]
 INDEX_TYPES = ["int32", "int32", "int32", "int64", "int8", "uint8", "uint32"]
 LENGTHS = [1, 2, 2, 3, 4, 4, 5, 6, 8, 8, 17, 36]
 MOST_ELEMENTS = 3000
-STEPS = []
+STEPS, SHARDING_STEPS = [], []
 
 
-def step(function=None, *, ranks=range(1, 5), is_real=False, grows=False, weight=1):
+def step(function=None, *, ranks=range(1, 5), is_real=False, grows=False, weight=1, among=STEPS):
     """Registers a step. One that `grows` its values gets small ones, so that they stay exact."""
     if function is None:
-        return partial(step, ranks=ranks, is_real=is_real, grows=grows, weight=weight)
-    STEPS.extend([(function, ranks, is_real, grows)] * weight)
+        return partial(step, ranks=ranks, is_real=is_real, grows=grows, weight=weight, among=among)
+    among.extend([(function, ranks, is_real, grows)] * weight)
     return function
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """What a program is drawn from, and where it runs. Without a mesh it is the same program on one device."""
+
+    steps: Sequence
+    devices: int = 1
+    mesh: jax.sharding.Mesh | None = None
+    # It may give a value a sharding.
+    constrain: Callable = lambda value: value
+
+    def on_each_device(self, function, x):
+        """`function` takes a row of `x`, and the name of the axis that the rows lie along."""
+        if self.mesh is None:
+            return jax.vmap(lambda row: function(row, "rows"), axis_name="rows")(x)
+        names = self.mesh.axis_names
+        specs = {"in_specs": jax.P(names), "out_specs": jax.P(names), "check_vma": False}
+        return jax.shard_map(lambda rows: function(rows[0], names)[None], mesh=self.mesh, **specs)(x)
 
 
 def draw_arguments(choose):
@@ -64,9 +85,9 @@ def small(x):
 class Draw(random.Random):
     """The choices of one region of a program, and the values that it has so far."""
 
-    def __init__(self, seed, values, constrain, depth=0):
+    def __init__(self, seed, values, setting, depth=0):
         super().__init__(seed)
-        self.values, self.constrain, self.depth, self.names = list(values), constrain, depth, []
+        self.values, self.setting, self.depth, self.names = list(values), setting, depth, []
 
     def value(self):
         return self.values[-1] if self.random() < 0.5 else self.choice(self.values)
@@ -91,12 +112,12 @@ class Draw(random.Random):
 
     def grow(self, count):
         while count:
-            (function, ranks, is_real, grows), x = self.choice(STEPS), self.value()
+            (function, ranks, is_real, grows), x = self.choice(self.setting.steps), self.value()
             if x.ndim not in ranks or (is_real and x.dtype.kind in "bc") or (function in NESTING and self.depth > 1):
                 continue
             results = function(self, small(x) if grows else x)
             kept = [it for it in jax.tree.leaves(results) if 0 < it.size <= MOST_ELEMENTS and it.ndim <= 4]
-            self.values += [self.constrain(self, it) if self.random() < 0.1 else it for it in kept]
+            self.values += [self.setting.constrain(it) if self.random() < 0.1 else it for it in kept]
             self.names.append(function.__name__)
             count -= 1
         return self
@@ -106,7 +127,7 @@ class Draw(random.Random):
         seed, around = self.random(), self.sample(self.values, 1)
 
         def body(carried, *more):
-            inner = Draw(seed, [*around, *more, *carried], self.constrain, self.depth + 1)
+            inner = Draw(seed, [*around, *more, *carried], self.setting, self.depth + 1)
             inner.grow(inner.randint(1, 2))
             kept = [
                 inner.choice([it for it in inner.values if (it.shape, it.dtype) == (old.shape, old.dtype)] or [old])
@@ -343,13 +364,76 @@ def branch(draw, x):
     return lax.switch(draw.indices((), 2).astype("int32"), bodies, draw.carried(x))
 
 
+def draw_windows(draw, lengths):
+    """For each axis: a length, a stride, a padding that may be negative, and dilations of the array and the window."""
+
+    def window(length):
+        size, stride, spacing, dilation = (draw.choice(it) for it in ([1, 2, 3, 5], [1, 2, 3], [1, 1, 1, 2], [1, 1, 2]))
+        low, high, spaced = draw.randint(-2, 3), draw.randint(-2, 3), (length - 1) * spacing + 1
+        fits = spaced + min(low, 0) + min(high, 0) > 0 and spaced + low + high > (size - 1) * dilation
+        return (size, stride, (low, high), spacing, dilation) if fits else window(length)
+
+    return zip(*(window(it) if draw.random() < 0.7 else (1, 1, (0, 0), 1, 1) for it in lengths), strict=True)
+
+
+@step(ranks=[1, 2], is_real=True, grows=True, weight=5, among=SHARDING_STEPS)
+def slide(draw, x):
+    x = draw.setting.constrain(x.astype("float32"))
+    return lax.reduce_window(x, np.float32(0), lax.add, *draw_windows(draw, x.shape))
+
+
+@step(ranks=[1, 2], is_real=True, grows=True, weight=4, among=SHARDING_STEPS)
+def correlate(draw, x):
+    sizes, *geometry = draw_windows(draw, x.shape)
+    x = draw.setting.constrain(x.astype("float32"))[None, None]
+    return lax.conv_general_dilated(x, small(draw.like(x, (1, 1, *sizes))), *geometry)[0, 0]
+
+
+@step(is_real=True, grows=True, weight=3, among=SHARDING_STEPS)
+def unpool(draw, x):
+    sizes, strides = ([draw.randint(1, min(3, length)) for length in x.shape] for _ in "ab")
+    x = draw.setting.constrain(x.astype("float32"))
+    pooled, spread = jax.vjp(lambda x: lax.reduce_window(x, -np.inf, lax.max, sizes, strides, "SAME"), x)
+    return spread(small(draw.like(pooled)))
+
+
+@step(ranks=ANY_RANK, is_real=True, grows=True, weight=24, among=SHARDING_STEPS)
+def collective(draw, x):
+    """Alone, or in a loop or a branch that each device runs."""
+    count = draw.setting.devices
+    order = draw.sample(range(count), count)
+    exchange = draw.choice(
+        [
+            lax.psum,
+            lax.pmax,
+            lambda row, name: lax.all_gather(row, name)[order[0]],
+            lambda row, name: jnp.broadcast_to(lax.psum_scatter(row, name), row.shape),
+            lambda row, name: lax.all_to_all(row, name, 0, 0),
+            lambda row, name: lax.ppermute(row, name, list(enumerate(order))),
+            lambda row, name: row + lax.axis_index(name).astype(row.dtype),
+        ]
+    )
+    trips, form = draw.randint(0, 3), draw.choice(["alone", "loop", "branch"])
+
+    def each(row, name):
+        def once(row):
+            return exchange(small(row), name)
+
+        if form == "branch":
+            return lax.cond(lax.psum((row > 0).sum(), name) % 2 == 0, once, jnp.flip, row)
+        return lax.fori_loop(0, trips, lambda _, row: once(row), row) if form == "loop" else once(row)
+
+    return draw.setting.on_each_device(each, fit(x, (count, count, draw.choice([1, 3, 40])), x.dtype))
+
+
 NESTING = (batched, loop, scan, branch)
+SHARDING_STEPS += STEPS + [it for it in STEPS if it[0] in NESTING[1:]] * 3
 INEXACT = [jnp.sin, jnp.tanh, jnp.exp, jnp.expm1, lambda x: x**x, lambda x: jnp.fft.fft(x.ravel()), lambda x: x / 3]
 
 
-def program(seed, constrain, *arguments):
-    """The exact results, and the inexact ones. `constrain` may give a value a sharding."""
-    draw = Draw(seed, arguments, constrain)
+def program(seed, setting, *arguments):
+    """The exact results, and the inexact ones."""
+    draw = Draw(seed, arguments, setting)
     draw.grow(draw.randint(2, 5))
     exact = [draw.values[-1], *draw.choices(draw.values, k=2)]
     x = small(fit(draw.value(), draw.choice(draw.values).shape, draw.choice(["float32", "float64"])))
@@ -357,7 +441,7 @@ def program(seed, constrain, *arguments):
         return exact, [draw.choice(INEXACT)(x)] * draw.randrange(2)
 
     def loss(x):
-        y = Draw(seed + 1, [*arguments, x, x], constrain, depth=2).grow(2).values[-1]
+        y = Draw(seed + 1, [*arguments, x, x], setting, depth=2).grow(2).values[-1]
         y = fit(y, y.shape, x.dtype)
         return jnp.sum(y * (jnp.arange(y.size) % 3 + 1).reshape(y.shape))
 
