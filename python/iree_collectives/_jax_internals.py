@@ -98,7 +98,7 @@ PARTITIONING_PASSES = (
     "spmd-cleanup",
     "sharding-removal",
     "flatten-call-graph",
-    # Later releases number this pass afresh for each compile. There the hook is reached at the start of the next line's.
+    # Later releases number this pass afresh for each compile. They reach the hook in the pipeline below.
     "apply-xla-transforms",
     "HLO passes after scheduling",
 )
@@ -131,7 +131,7 @@ def start_backend(platform: str) -> Any:
 
 
 def take_over_compiling(platform: str, compile: Callable[[Any, Any, Any, Any, Sequence[Any]], Any]) -> None:
-    """`compile` takes the client, the module, the devices, the options and the callbacks. JAX's cache is passed over."""
+    """`compile` takes the client, the module, the devices, the options and the callbacks. JAX's cache is skipped."""
 
     def wrapper(original: Callable[..., Any], backend: Any, *arguments: Any, **keywords: Any) -> Any:
         if backend.platform != platform:

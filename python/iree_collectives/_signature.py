@@ -71,7 +71,7 @@ class Signature:
         return values
 
     def check_classes(self, position: int, value: Any) -> None:
-        """What a container has besides its children was compiled in. A plain tuple may stand for any, as it has none."""
+        """What a container has besides its children was compiled in. A plain tuple may stand for any."""
         if not (self.argument_classes and (expected := self.argument_classes[position])):
             return
         for path, kind, static in _trees.classes_in(value):

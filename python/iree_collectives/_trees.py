@@ -40,7 +40,7 @@ def classes_in(tree: Any, path: str = "") -> Iterator[tuple[str, type, Any]]:
     if type(tree) not in (type(None), dict, list, tuple) and (jax := sys.modules.get("jax")):
         described = jax.tree.structure(tree, is_leaf=lambda it: it is not tree).node_data()
         if described is not None:
-            yield path, *described
+            yield path, described[0], described[1]
     for key, child in zip(node[1] or range(len(node[2])), node[2], strict=True):
         yield from classes_in(child, f"{path}[{key!r}]")
 

@@ -41,7 +41,7 @@ def register() -> None:
 
 
 def _client_options() -> dict[str, int]:
-    """Each process has as many ranks as JAX's CPU backend would have devices, unless our own variable says otherwise."""
+    """Each process has as many ranks as JAX's CPU backend would have devices, unless our own variable is set."""
     flagged = re.findall(r"--xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
     counts = [jax.config.values["jax_num_cpu_devices"], *map(int, flagged[-1:])]
     count = next((it for it in counts if it > 0), None)

@@ -21,7 +21,7 @@ def _devices_and_options() -> tuple[Any, Any]:
 
 
 def check_options(given: Sequence[tuple[str, Any]]) -> None:
-    """Of `compiler_options`, XLA judges the names and the types. Most change only speed, or allow what we need not do."""
+    """XLA judges the names and types of `compiler_options`. Most change only speed, or allow what we need not do."""
     if not given:
         return
     for name, value in given:
@@ -44,11 +44,11 @@ def load(serialized: bytes, types: Sequence[tuple[Any, Sequence[int]]]) -> Calla
     abstract = [jax.core.ShapedArray(tuple(shape), dtype) for dtype, shape in types]
 
     def call(arrays: Sequence[Any]) -> list[Any]:
-        with jax.transfer_guard("allow"):
+        with jax.transfer_guard_host_to_device("allow"):
             placed = [
                 put(of_type, sharding, [array], devices, True, enable_x64=True)
                 for of_type, array in zip(abstract, arrays, strict=True)
             ]
-            return [np.asarray(shards[0]) for shards in execute(placed).disassemble_into_single_device_arrays()]
+        return [np.asarray(shards[0]) for shards in execute(placed).disassemble_into_single_device_arrays()]
 
     return call

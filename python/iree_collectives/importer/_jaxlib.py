@@ -14,7 +14,7 @@ from .._native import Error
 
 __all__ = ["ir"]
 
-# The last in which an op's attributes go by name. Later ones go by position, which differs between StableHLO's releases.
+# The last in which an op's attributes go by name. Later ones go by position, which StableHLO's releases change.
 _BYTECODE_VERSION = 4
 
 

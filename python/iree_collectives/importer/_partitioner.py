@@ -1,4 +1,4 @@
-"""Runs XLA's partitioner. No API gives it alone, so a compile for the CPU runs only its passes, and dumps the result."""
+"""Runs XLA's partitioner. No API gives it alone, so a CPU compile runs only its passes, and dumps the result."""
 
 import contextlib
 import dataclasses
@@ -101,7 +101,7 @@ def _compile_until_stopped(module: Any, options: Any) -> str:
 
 @contextlib.contextmanager
 def _stopping(name: str) -> Iterator[None]:
-    """Ends the compile of the module of this name before any code is made. The hook sees other threads' compiles too."""
+    """Ends the compile of the module of this name before any code is made. The hook sees other threads' too."""
 
     def hook(serialized: bytes) -> None:
         # The name is a module's first field.

@@ -1,7 +1,7 @@
 """Keeps whole the axes along which XLA's partitioner cannot be trusted to slide a window.
 
-It is right where a shard needs only a halo from its neighbours. With negative padding, a dilated array, or a window that
-is longer than a shard, it may abort or take other elements, and so may the gradient of any pooling.
+It is right where a shard needs only a halo from its neighbours. With negative padding, a dilated array, or a window
+that is longer than a shard, it may abort or take other elements, and so may the gradient of any pooling.
 """
 
 from typing import Any

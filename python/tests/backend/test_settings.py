@@ -34,7 +34,7 @@ def test_xlas_flags_do_not_break_partitioning(printed, flags):
 def test_the_transfer_guard_sees_only_the_users_transfers(printed):
     text = """
 jax.config.update("jax_transfer_guard", "disallow_explicit")
-results = jnp.abs(x), x.sum(), jax.jit(lambda x: x.max())(x)
+results = jnp.abs(x), x.astype(jnp.bfloat16).sum(), jax.jit(lambda x: x.max())(x)
 jax.block_until_ready(results)
 try:
     jnp.abs(np.ones(2))
@@ -43,7 +43,7 @@ except jax.errors.JaxRuntimeError as error:
 with jax.transfer_guard("allow"):
     print(*results)
 """
-    assert printed(text) == ["True", "[0. 1. 2. 3. 4. 5. 6. 7.] 28.0 7.0"]
+    assert printed(text) == ["True", "[0. 1. 2. 3. 4. 5. 6. 7.] 28 7.0"]
 
 
 def test_eager_ops_run_under_a_global_mesh(printed):

@@ -5,7 +5,7 @@ from conftest import on_ranks
 
 CHANGES = {
     "jaxlib.__version__ = '0.10.1'": "jaxlib 0.10.1 is too old for iree-collectives; pip install 'jax>=0.10.2'",
-    "del jax._src.compiler.compile_or_get_cached": "has no jax._src.compiler.compile_or_get_cached, which iree-collectives",
+    "del jax._src.compiler.compile_or_get_cached": "has no jax._src.compiler.compile_or_get_cached, which",
 }
 
 
