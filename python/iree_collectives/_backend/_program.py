@@ -1,6 +1,7 @@
 """Compiles what JAX gives the plugin."""
 
 import dataclasses
+import functools
 import marshal
 import math
 from collections.abc import Callable, Sequence
@@ -14,9 +15,9 @@ from ..importer._jaxlib import Ops, ir
 from ..importer._partitioner import OpenPorts
 from ..importer._shardings import Sharding
 from ..importer._split import Split, split
-from . import _callbacks, _eager, _positions
+from . import _callbacks, _eager, _positions, _rearranging
 from ._outline import outline_of
-from ._ports import HostFunction, Port, port_of
+from ._ports import HostFunction, Port, on_bytes, port_of
 
 # XLA calls Python as it partitions these, through an address that is in the program.
 _CANNOT_BE_KEPT = {"CustomSPMDPartitioning", "InspectSharding"}
@@ -44,8 +45,9 @@ class Compiled:
     vmfb: bytes | None = None
     sites: Sequence[_callbacks.Site] = ()
     elements: int | None = None
-    # or XLA's executables, and whether every rank has the same arrays,
+    # or XLA's executables or a plan for NumPy, and whether every rank has the same arrays,
     executables: Sequence[bytes] = ()
+    plan: _rearranging.Plan | None = None
     is_replicated: bool = False
     # or one for the unpartitioned program, with the shardings of the arguments and the results.
     whole: bytes | None = None
@@ -83,6 +85,8 @@ def make_program(module: Any, options: Any, members: list[int], callbacks: Seque
     )
     compiled = Compiled(**marshal.loads(stored))
     functions = [_eager.load(executable, compiled.arguments) for executable in compiled.executables]
+    if compiled.plan:
+        functions = [on_bytes(functools.partial(_rearranging.evaluate, compiled.plan), compiled.arguments)]
     if compiled.whole:
         functions = _eager.load_whole(compiled.whole, compiled.arguments, compiled.shardings, len(members))
     return Program(
@@ -113,7 +117,7 @@ def _compile(
         description=_describe(per_rank),
         identity=int.from_bytes(identity[:8]),
     )
-    if is_eager and _leave_to_xla(compiled, module, per_rank):
+    if is_eager and _leave_to_host(compiled, module, per_rank):
         return compiled
     compiled.elements = _count_elements(per_rank.ops, arguments)
     finish(per_rank)
@@ -133,17 +137,19 @@ def _describe(per_rank: Split) -> bytes:
     return _jaxlib.bytecode(outline_of(per_rank.module).operation)
 
 
-def _leave_to_xla(compiled: Compiled, module: Any, per_rank: Split) -> bool:
+def _leave_to_host(compiled: Compiled, module: Any, per_rank: Split) -> bool:
     """Completes `compiled` if the op is small enough, and safe."""
     partitions = per_rank.partitions or 1
     if _eager.may_never_end(per_rank.ops):
         return False
     if not _eager.needs_ranks(per_rank.ops):
-        if _eager.is_small(compiled.arguments + compiled.results):
-            compiled.executables = _eager.compile_each(per_rank.module, partitions)
-            is_unsharded = all(it and set(it["tiles"]) <= {1} for it in per_rank.shardings)
-            compiled.is_replicated = is_unsharded and len(compiled.executables) == 1
-        return bool(compiled.executables)
+        if not _eager.is_small(compiled.arguments + compiled.results):
+            return False
+        compiled.plan = _rearranging.plan_of(per_rank.module)
+        compiled.executables = [] if compiled.plan else _eager.compile_each(per_rank.module, partitions)
+        is_unsharded = all(it and set(it["tiles"]) <= {1} for it in per_rank.shardings)
+        compiled.is_replicated = is_unsharded and len(compiled.executables) <= 1
+        return True
     # Collectives that were there before partitioning, as in a `shard_map`, have no meaning on one device.
     whole, ports = _jaxlib.copy(module), list(map(port_of, per_rank.global_types or []))
     ops = Ops(whole)

@@ -40,7 +40,7 @@ def load(serialized: bytes, types: Sequence[tuple[Any, Sequence[int]]]) -> Calla
     """A function from NumPy arrays of these dtypes and shapes to others."""
     execute = _client().deserialize_executable(serialized, *_devices_and_options()).execute_sharded
     devices, put = _client().devices(), _jax_internals.batched_device_put
-    sharding = jax.sharding.SingleDeviceSharding(devices[0])
+    sharding = jax.sharding.make_single_device_sharding(devices[0])
     abstract = [jax.core.ShapedArray(tuple(shape), dtype) for dtype, shape in types]
 
     def call(arrays: Sequence[Any]) -> list[Any]:

@@ -246,3 +246,31 @@ def test_a_program_with_nothing_sharded_needs_no_partitioner(devices, monkeypatc
         x_sharding = NamedSharding(jax.sharding.Mesh(chosen, "x"), P())
         tripled, total = jax.jit(lambda x: function(x))(jax.device_put(X, x_sharding))
         assert (tripled.tolist(), float(total), total.sharding) == ((X * 3).tolist(), X.sum(), x_sharding)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "bool", jnp.bfloat16])
+def test_eager_ops_that_only_move_elements_need_no_compiler_at_all(devices, monkeypatch, dtype):
+    def ops(x):
+        moved = [x.T, x.reshape(2, 2, 8), x[5], x[5, 1], lax.slice(x, (1, 0), (8, 4), (3, 2)), x[:0], x[None]]
+        moved += [lax.broadcast_in_dim(x[:1], (3, 2, 4), (0, 2)), jnp.full((2, 3), x[1, 1])]
+        starts = [(np.int32(7), np.int32(1)), (np.uint32(2**32 - 1), np.uint32(0))]
+        return moved + [lax.dynamic_slice(x, it, (3, 2), allow_negative_indices=False) for it in starts]
+
+    x = (X % 7).astype(dtype)
+    expected, there = ops(jnp.asarray(x)), jax.device_put(x, devices[1])
+    monkeypatch.setenv("IREE_COLLECTIVES_CACHE", "off")
+    monkeypatch.delattr("subprocess.run")
+    monkeypatch.delattr("iree_collectives._backend._xla_runtime.compile")
+    for found, wanted in zip(ops(there), expected, strict=True):
+        np.testing.assert_array_equal(np.asarray(found), np.asarray(wanted), strict=True)
+
+
+def test_a_program_has_one_identity_whenever_it_is_compiled(devices, compiles):
+    """Processes compare it in every collective, and each may have compiled other programs before."""
+
+    def identity(scale):
+        compiled = jax.jit(lambda x: x.at[jnp.array([1, 5])].add(x.sum(0) * scale)).lower(by_row(devices)).compile()
+        return compiled.runtime_executable().fingerprint
+
+    assert identity(2) == identity(2) != identity(3)
+    assert len(compiles) == 3
