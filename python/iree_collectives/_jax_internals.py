@@ -58,7 +58,6 @@ jaxprs_in_params = _need("jax.extend.core:jaxprs_in_params")
 hide_from_locations = _need("jax.extend.source_info_util:register_exclusion")
 summarize_source = _need("jax.extend.source_info_util:summarize")
 start_default_backends = _need("jax.extend.backend:backends")
-get_backend = _need("jax.extend.backend:get_backend")
 make_ir_context = _need("jax.interpreters.mlir:make_ir_context")
 dtype_to_ir_type = _need("jax.interpreters.mlir:dtype_to_ir_type")
 
@@ -78,6 +77,7 @@ distributed_state = _need("jax._src.distributed:global_state")
 
 wrap_lowering = _replacer("jax._src.interpreters.mlir:lower_jaxpr_to_module")
 wrap_backend_start = _replacer("jax._src.xla_bridge:_init_backend")
+wrap_get_backend = _replacer("jax._src.xla_bridge:get_backend")
 wrap_export = _replacer("jax._src.export._export:_export_lowered")
 _wrap_compiling = _replacer("jax._src.compiler:compile_or_get_cached")
 
@@ -86,6 +86,8 @@ _register_plugin = _need("jax._src.xla_bridge:register_plugin")
 _factories = _need("jax._src.xla_bridge:_backend_factories")
 _backend_lock = _need("jax._src.xla_bridge:_backend_lock")
 _need("jax._src.xla_bridge:_backends")
+_Client = _need("jaxlib.xla_client:Client")
+_client_platform = _need("jaxlib.xla_client:Client.platform")
 _is_plugin_initialized = _need("jaxlib.xla_client:pjrt_plugin_initialized")
 _initialize_plugin = _need("jaxlib.xla_client:initialize_pjrt_plugin")
 _make_plugin_client = _need("jaxlib.xla_client:make_c_api_client")
@@ -118,6 +120,17 @@ def register_plugin(platform: str, api: object, client_options: Callable[[], Map
     _factories[platform].experimental = False
 
 
+def true_platform(client: Any) -> str:
+    """Whatever `rename_platform` has done."""
+    return str(_client_platform.__get__(client))
+
+
+def rename_platform(platform: str, name: str) -> None:
+    """Only Python sees this. jaxlib itself must not take our buffers for those of its own CPU client."""
+    _Client.platform = property(lambda client: name if (true := true_platform(client)) == platform else true)
+    jax.Device.platform = property(lambda device: device.client.platform)
+
+
 def started_backend(platform: str) -> Any | None:
     return _bridge._backends.get(platform)
 
@@ -134,7 +147,7 @@ def take_over_compiling(platform: str, compile: Callable[[Any, Any, Any, Any, Se
     """`compile` takes the client, the module, the devices, the options and the callbacks. JAX's cache is skipped."""
 
     def wrapper(original: Callable[..., Any], backend: Any, *arguments: Any, **keywords: Any) -> Any:
-        if backend.platform != platform:
+        if true_platform(backend) != platform:
             return original(backend, *arguments, **keywords)
         # By name, since their positions differ between releases.
         given = inspect.signature(original).bind(backend, *arguments, **keywords).arguments

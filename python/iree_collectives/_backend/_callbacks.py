@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..importer._jaxlib import Ops, call_target, ir
+from ._cpu_alias import in_callback
 from ._ports import HostFunction, Port, on_bytes, port_of
 
 _TARGET = re.compile("xla_ffi(_partitioned)?_python_cpu_callback")
@@ -23,7 +24,7 @@ def lower_to_streams(ops: Ops) -> list[Site]:
 def bind(site: Site, callbacks: Sequence[Callable[..., Any]]) -> tuple[HostFunction, str, list[str]]:
     index, operands, trigger, results = site
     # An ordered callback takes a token first, and gives it back.
-    callback, tokens = callbacks[index], [None] * operands.count(None)
+    callback, tokens = in_callback()(callbacks[index]), [None] * operands.count(None)
     return on_bytes(lambda arrays: callback(*tokens, *arrays)[len(tokens) :], operands), trigger, results
 
 

@@ -13,7 +13,7 @@ import jax
 from .. import _jax_internals, _native
 from ..importer import _jaxlib
 from ..importer._jaxlib import ir
-from . import _xla_runtime
+from . import _cpu_alias, _xla_runtime
 from ._coordination import Client, Preemptions
 from ._eager import EAGER_ATTRIBUTE
 from ._outline import outline_of
@@ -36,6 +36,8 @@ def register() -> None:
     chosen = (jax.config.values["jax_platforms"] or "cpu").split(",")
     if PLATFORM in chosen and "cpu" not in chosen:
         jax.config.update("jax_platforms", ",".join([*chosen, "cpu"]))
+    if chosen == [PLATFORM]:
+        _cpu_alias.answer_to_cpu(PLATFORM)
     if chosen[0] == PLATFORM:
         _jax_internals.wrap_backend_start(_start_backend)
 
@@ -68,9 +70,10 @@ def _coordinate() -> None:
 
 def _lower(lower: Callable[..., Any], name: str, jaxpr: Any, *, platforms: Any, backend: Any, **rest: Any) -> Any:
     """JAX picks lowerings, donation and callbacks by the platform's name. The plugin is written for the CPU's."""
-    if tuple(platforms) != (PLATFORM,):
+    is_for_us = backend is not None and _jax_internals.true_platform(backend) == PLATFORM
+    if tuple(platforms) != (PLATFORM,) and not (is_for_us and tuple(platforms) == ("cpu",)):
         return lower(name, jaxpr, platforms=platforms, backend=backend, **rest)
-    lowered = lower(name, jaxpr, platforms=("cpu",), backend=_jax_internals.get_backend("cpu"), **rest)
+    lowered = lower(name, jaxpr, platforms=("cpu",), backend=_cpu_alias.xlas_cpu(), **rest)
     if not lowered.host_callbacks and is_all_jaxs_own(_jax_internals.open_jaxpr(jaxpr)):
         lowered.module.operation.attributes[EAGER_ATTRIBUTE] = ir.BoolAttr.get(True, lowered.module.context)
     return lowered

@@ -89,3 +89,20 @@ for platforms in None, [jax.default_backend()], [jax.export.default_export_platf
 )
 def test_jaxs_count_of_cpu_devices_gives_the_ranks_unless_we_are_told(printed, ranks, variables, expected):
     assert printed("print(jax.device_count())", start="import jax;", ranks=ranks, **variables) == [str(expected)]
+
+
+def test_libraries_see_a_cpu_unless_xlas_is_asked_for_too(printed):
+    text = """
+def on_host(x):
+    print(x.device in jax.devices(), jnp.ones(1).device in jax.devices())
+    return x + 1
+ours = jax.devices()
+print(jax.default_backend(), ours[0].platform, jax.devices("cpu") == ours == jax.devices("iree_collectives"))
+print(jax.jit(lambda x: jax.pure_callback(on_host, x, x))(jax.device_put(1.0, ours[0])))
+moved = jax.device_put(x, jax.devices("cpu")[0])
+print(moved.sum(), jax.device_put(moved, rows).sum())
+"""
+    assert printed("print(jax.devices('cpu') == jax.devices())", start="import jax;") == ["True"]
+    rest = ["False False", "2.0", "28.0 28.0"]
+    assert printed(text) == ["cpu cpu True", *rest]
+    assert printed(text, JAX_PLATFORMS="iree_collectives,cpu") == ["iree_collectives iree_collectives False", *rest]
