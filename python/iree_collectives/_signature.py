@@ -77,21 +77,20 @@ class Signature:
         for path, kind, static in _trees.classes_in(value):
             if path not in expected:
                 continue
-            place, (name, text) = f"argument {self.places[position]}{path}", expected[path]
+            name, text = expected[path]
             if self.static_parts:
-                is_same, text = (
-                    self.static_parts[position][path] == (kind, static),
-                    repr(self.static_parts[position][path][1]),
-                )
-            elif text is None:
+                if self.static_parts[position][path] == (kind, static):
+                    continue
+                text = repr(self.static_parts[position][path][1])
+            elif text is not None and (name, text) == (kind.__qualname__, spelled(static)):
+                continue
+            place = f"argument {self.places[position]}{path}"
+            if text is None:
                 raise TypeError(f"{place} is a {name}, whose static part was not saved; pass its children as a tuple")
-            else:
-                is_same = (name, text) == (kind.__qualname__, spelled(static))
-            if not is_same:
-                raise TypeError(
-                    f"{place} is a {kind.__qualname__} with the static part {static!r}, "
-                    f"but it was compiled as a {name} with {text}; compile it again"
-                )
+            raise TypeError(
+                f"{place} is a {kind.__qualname__} with the static part {static!r}, "
+                f"but it was compiled as a {name} with {text}; compile it again"
+            )
 
     def _without_statics(self, function: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         if len(arguments) == len(self.arguments) and not (keywords or self.keywords):
