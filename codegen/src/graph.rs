@@ -41,10 +41,18 @@ pub enum Op {
     /// `(array, offsets)`: each element is the array's at its own offset, plus these strides times its index.
     Take(Vec<i64>),
     /// `(inputs…, starts…, captures…)`. With several `parts`, each gives a fold of its own, along a new first axis.
-    Reduce { axes: Vec<usize>, fold: Fold, parts: usize },
+    Reduce {
+        axes: Vec<usize>,
+        fold: Fold,
+        parts: usize,
+    },
     /// `(arrays…, updates…, offsets, is_inside, captures…)`: the inverse of `Take`, in the order of the updates and
     /// only where they are inside. Along the first axis of the updates, `is_disjoint` ones reach different elements.
-    Update { strides: Vec<i64>, fold: Option<Fold>, is_disjoint: bool },
+    Update {
+        strides: Vec<i64>,
+        fold: Option<Fold>,
+        is_disjoint: bool,
+    },
     /// The operand's bytes as another type.
     Reinterpret,
     /// The operand, which is stored here, and merged with nothing like it.
@@ -229,7 +237,10 @@ impl Graph {
                 let outer = |(position, result): (usize, Value)| {
                     let depth = self.values[result.0 as usize].depth;
                     let mut starts = branches.iter().map(|it| self.before_updates(self[*it].yields[position], depth));
-                    Some((starts.find_map(|start| start.filter(|it| self[*it].bytes() == self[result].bytes()))?, result))
+                    Some((
+                        starts.find_map(|start| start.filter(|it| self[*it].bytes() == self[result].bytes()))?,
+                        result,
+                    ))
                 };
                 results.enumerate().filter_map(outer).collect()
             }

@@ -35,7 +35,10 @@ pub enum ScalarOp {
     Popcnt,
     /// Of floats.
     Power,
-    ReducePrecision { exponent_bits: u32, mantissa_bits: u32 },
+    ReducePrecision {
+        exponent_bits: u32,
+        mantissa_bits: u32,
+    },
     Remainder,
     RoundNearestAfz,
     RoundNearestEven,

@@ -52,7 +52,9 @@ impl View {
     /// This view of `inner`'s result, as one of its operand.
     pub fn through(&self, inner: &Self) -> Self {
         let moved = |index: &[i64]| {
-            Vec::from_iter((0..inner.origin.len()).map(|to| index.iter().zip(&inner.steps).map(|(at, it)| at * it[to]).sum()))
+            Vec::from_iter(
+                (0..inner.origin.len()).map(|to| index.iter().zip(&inner.steps).map(|(at, it)| at * it[to]).sum()),
+            )
         };
         Self {
             origin: moved(&self.origin).iter().zip(&inner.origin).map(|(a, b): (&i64, _)| a + b).collect(),

@@ -72,7 +72,9 @@ impl CompilerLibrary {
             }
         }
         if addresses.contains(&0) {
-            return Err(format!("{} is stripped or unsupported; use iree-base-compiler from PyPI", path.display()).into());
+            return Err(
+                format!("{} is stripped or unsupported; use iree-base-compiler from PyPI", path.display()).into()
+            );
         }
         Ok(Self { path, addresses })
     }

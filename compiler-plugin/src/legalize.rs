@@ -148,7 +148,10 @@ pub fn before_conversion(module: &mut Module) -> Result {
     arguments::record_donations(module.op(), &mut stored);
     stored_manifest::store(module.op(), &stored);
 
-    let (origins, has_kernels) = (refusals::Origins::of(module.op()), Settings::get(module.op())?.targets.backends().iter().all(|it| *it == "llvm-cpu"));
+    let (origins, has_kernels) = (
+        refusals::Origins::of(module.op()),
+        Settings::get(module.op())?.targets.backends().iter().all(|it| *it == "llvm-cpu"),
+    );
     expand(module, has_kernels)?;
     module.rewrite(&[if has_kernels { WITH_KERNELS } else { &[] }, FOR_ANY_TARGET].concat())?;
     if has_kernels {

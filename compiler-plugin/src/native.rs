@@ -36,7 +36,11 @@ pub fn run(module: &mut Module) -> Result {
         "iree" => return Ok(()),
         "" | "auto" => false,
         "native" => true,
-        other => return Err(module.op().error(format!("cannot be compiled: {VARIABLE} is '{other}', expected auto, native or iree"))),
+        other => {
+            return Err(module
+                .op()
+                .error(format!("cannot be compiled: {VARIABLE} is '{other}', expected auto, native or iree")));
+        }
     };
     let settings = Settings::get(module.op())?;
     let Some(target) = settings.targets.only_x86_cpu().map(|[cpu, features]| Target { cpu, features }) else {
@@ -50,7 +54,8 @@ pub fn run(module: &mut Module) -> Result {
         Ok(library) => library,
         Err(obstacle) => return if is_required { Err(obstacle) } else { Ok(()) },
     };
-    let code = machine_code::compile(&library, &target).map_err(|error| module.op().error(format!("cannot be made into machine code: {error}")))?;
+    let code = machine_code::compile(&library, &target)
+        .map_err(|error| module.op().error(format!("cannot be made into machine code: {error}")))?;
     stored.manifest.cpu_features = settings.targets.cpu_features();
     stored_manifest::store(module.op(), &stored);
     leave_only_shell(module, &code, &library.take_constants())
@@ -64,15 +69,24 @@ fn generate(module: Op, settings: &Settings, target: &Target, stored: &mut Store
         return Err(values::obstacle(*other));
     }
     for function in top_level.into_iter().filter(|function| function.is_public()) {
-        let (name, body, mut builder) = (function.string("sym_name").unwrap_or_default(), function.blocks()[0], Builder::default());
+        let (name, body, mut builder) =
+            (function.string("sym_name").unwrap_or_default(), function.blocks()[0], Builder::default());
         let [arguments, results] = [body.arguments(), body.terminator().operands()].map(|ports| {
             let types = ports.iter().map(|port| port.r#type().to_string().parse::<TensorType>().ok());
             types.collect::<Option<Vec<_>>>().ok_or_else(|| values::obstacle(function))
         });
         let (arguments, results) = (arguments?, results?);
         let block = translation::translate(body, &mut builder, &stored.manifest, &settings.changed_types)?;
-        let (symbol, ownership) = (format!("function_{}", functions.len()), stored.ownership.entry(name.into()).or_default());
-        let compiled = codegen::compile(&mut builder, block, (&symbol, &ownership.donated), &stored.manifest, target, &mut library);
+        let (symbol, ownership) =
+            (format!("function_{}", functions.len()), stored.ownership.entry(name.into()).or_default());
+        let compiled = codegen::compile(
+            &mut builder,
+            block,
+            (&symbol, &ownership.donated),
+            &stored.manifest,
+            target,
+            &mut library,
+        );
         ownership.overwritten = compiled.overwritten;
         let (results, scratch_bytes) = (results.into_iter().zip(compiled.results).collect(), compiled.scratch_bytes);
         functions.push(NativeFunction { name: name.into(), arguments, results, scratch_bytes, slots: compiled.slots });
@@ -87,7 +101,15 @@ fn generate(module: Op, settings: &Settings, target: &Target, stored: &mut Store
 fn collective(Site { work, location }: &Site) -> Option<Collective> {
     let Work::Exchange(it) = work else { return None };
     let (count, operand, location) = (Some(it.counts[1] as u64), it.operand.clone(), location.clone());
-    Some(Collective { kind: it.kind, reducer: it.reducer, scalar: it.scalar, count, grouping: it.grouping, operand, location })
+    Some(Collective {
+        kind: it.kind,
+        reducer: it.reducer,
+        scalar: it.scalar,
+        count,
+        grouping: it.grouping,
+        operand,
+        location,
+    })
 }
 
 fn leave_only_shell(module: &mut Module, code: &[u8], constants: &[u8]) -> Result {

@@ -27,7 +27,14 @@ type Handle = *mut c_void;
 unsafe extern "C" {
     fn ireeCompilerSessionCreate() -> Handle;
     fn ireeCompilerSessionDestroy(session: Handle);
-    fn ireeCompilerSourceWrapBuffer(session: Handle, name: *const c_char, text: *const u8, length: usize, ends_in_zero: bool, source: *mut Handle) -> Handle;
+    fn ireeCompilerSourceWrapBuffer(
+        session: Handle,
+        name: *const c_char,
+        text: *const u8,
+        length: usize,
+        ends_in_zero: bool,
+        source: *mut Handle,
+    ) -> Handle;
     fn ireeCompilerSourceDestroy(source: Handle);
     fn ireeCompilerInvocationCreate(session: Handle) -> Handle;
     fn ireeCompilerInvocationDestroy(invocation: Handle);
@@ -50,11 +57,17 @@ impl Settings {
     fn probe() -> Option<Self> {
         let tensor = |(index, element): (usize, &&str)| format!("tensor<{}x{element}>", index + 2);
         let tensors = Vec::from_iter(CHANGEABLE_TYPES.iter().enumerate().map(tensor));
-        let parameters = Vec::from_iter(tensors.iter().enumerate().map(|(index, it)| format!("%a{index}: {it}"))).join(", ");
-        let source = format!("module attributes {{{PROBE_ATTRIBUTE}}} {{ util.func public @probe({parameters}) attributes {{iree.abi.stub}} {{ util.return }} }}\0");
+        let parameters =
+            Vec::from_iter(tensors.iter().enumerate().map(|(index, it)| format!("%a{index}: {it}"))).join(", ");
+        let source = format!(
+            "module attributes {{{PROBE_ATTRIBUTE}}} {{ util.func public @probe({parameters}) attributes {{iree.abi.stub}} {{ util.return }} }}\0"
+        );
         let text = compile_to(c"preprocessing", &source)?;
         let changed = CHANGEABLE_TYPES.into_iter().zip(&tensors).filter(|(_, tensor)| !text.contains(*tensor));
-        Some(Self { changed_types: changed.map(|(element, _)| element).collect(), targets: Targets::described_in(text) })
+        Some(Self {
+            changed_types: changed.map(|(element, _)| element).collect(),
+            targets: Targets::described_in(text),
+        })
     }
 }
 
@@ -69,12 +82,21 @@ fn compile_to(phase: &CStr, source: &str) -> Option<String> {
         ireeCompilerInvocationEnableConsoleDiagnostics(invocation);
         ireeCompilerInvocationSetCompileToPhase(invocation, phase.as_ptr());
         let succeeds = ireeCompilerOutputOpenMembuffer(&mut output).is_null()
-            && ireeCompilerSourceWrapBuffer(session, c"flags".as_ptr(), source.as_ptr(), source.len(), true, &mut buffer).is_null()
+            && ireeCompilerSourceWrapBuffer(
+                session,
+                c"flags".as_ptr(),
+                source.as_ptr(),
+                source.len(),
+                true,
+                &mut buffer,
+            )
+            .is_null()
             && ireeCompilerInvocationParseSource(invocation, buffer)
             && ireeCompilerInvocationPipeline(invocation, STANDARD_PIPELINE)
             && ireeCompilerInvocationOutputIR(invocation, output).is_null()
             && ireeCompilerOutputMapMemory(output, &mut start, &mut length).is_null();
-        let text = succeeds.then(|| String::from_utf8_lossy(slice::from_raw_parts(start, length as usize)).into_owned());
+        let text =
+            succeeds.then(|| String::from_utf8_lossy(slice::from_raw_parts(start, length as usize)).into_owned());
         ireeCompilerInvocationDestroy(invocation);
         ireeCompilerOutputDestroy(output);
         ireeCompilerSourceDestroy(buffer);

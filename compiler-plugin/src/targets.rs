@@ -32,8 +32,10 @@ impl Targets {
 
     /// LLVM's name and list of features, if the one target is an x86-64 CPU.
     pub fn only_x86_cpu(&self) -> Option<[String; 2]> {
-        (self.backends() == ["llvm-cpu"] && self.quoted_after("target_triple = \"").first()?.starts_with("x86_64")).then_some(())?;
-        let [cpu, features] = ["cpu = \"", "cpu_features = \""].map(|it| self.quoted_after(it).first().copied().unwrap_or_default());
+        (self.backends() == ["llvm-cpu"] && self.quoted_after("target_triple = \"").first()?.starts_with("x86_64"))
+            .then_some(())?;
+        let [cpu, features] =
+            ["cpu = \"", "cpu_features = \""].map(|it| self.quoted_after(it).first().copied().unwrap_or_default());
         Some([if ["", "generic"].contains(&cpu) { "x86-64" } else { cpu }, features].map(Into::into))
     }
 

@@ -81,14 +81,25 @@ pub struct Site {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Work {
     /// The nest's own. Its units are independent, so workers may share them. `cycles` estimates the whole.
-    Nest { name: String, units: usize, cycles: u64 },
+    Nest {
+        name: String,
+        units: usize,
+        cycles: u64,
+    },
     /// `(operands…, results…)`, whose shapes are all static.
     Kernel(KernelCall),
     /// `(source, target)`
-    Copy { bytes: usize },
+    Copy {
+        bytes: usize,
+    },
     /// `(homes…)`: a loop has passed these buffers round among the slots from `first_slot` on. This moves the
     /// contents of each slot to its home. The last `spares` hold nothing that is needed.
-    Restore { first_slot: usize, count: usize, spares: usize, bytes: usize },
+    Restore {
+        first_slot: usize,
+        count: usize,
+        spares: usize,
+        bytes: usize,
+    },
     /// Nothing, unless the job has failed.
     Poll,
     /// An outermost loop starts, and ends.
@@ -100,10 +111,16 @@ pub enum Work {
     ReplicaId,
     PartitionId,
     /// `(root: i32, answer: i1)`
-    IsRoot { grouping: usize },
+    IsRoot {
+        grouping: usize,
+    },
     /// `(tensor)`
-    Read { stream: usize },
-    Write { stream: usize },
+    Read {
+        stream: usize,
+    },
+    Write {
+        stream: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

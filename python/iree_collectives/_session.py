@@ -66,6 +66,7 @@ class Session:
         if position not in self._places:
             raise ValueError(f"'{self._function}' has {len(self._paths)} arguments, and none at position {position}")
         position = self._places.index(position)
+        self._signature.check_classes(position, value)
         leaves = enumerate(self._leaves(position, value), sum(map(len, self._paths[:position])))
         arrays = [(at, self._native.put(at, self._passed(at, leaf), self._names[at])) for at, leaf in leaves]
         return self._signature.build_argument(position, [Resident(it, self._arguments[at]) for at, it in arrays])

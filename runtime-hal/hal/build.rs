@@ -21,7 +21,7 @@ const ITEMS: [&str; 10] = [
     "iree_hal_executable_dispatch_(attrs_|flags_|state_)?v0_t",
     "iree_hal_executable_workgroup_state_v0_t",
     "iree_hal_executable_(library|export_table|import_table|constant_table|source_file_table|source_location)_v0_t",
-    "iree_hal_elf_executable_t|iree_elf_module_t",
+    "iree_hal_elf_executable_t|iree_elf_module_(t|initialize_from_memory|deinitialize|lookup_export)",
     "iree_hal_local_executable_(t|vtable_t|initialize|issue_call)",
     "iree_task_(executor_(t|options_t|options_initialize|create|release)|scheduling_mode_t|scope_flags_t)",
     "iree_task_topology_(t|group_t|node_id_t|initialize_from_group_count)",
@@ -29,7 +29,7 @@ const ITEMS: [&str; 10] = [
 
 /// Only their sizes matter.
 const OPAQUE: [&str; 3] = [
-    "iree_task_topology_(caches|group_mask)_t|iree_elf_sym_t|iree_hal_executable_library_header_t",
+    "iree_task_topology_(caches|group_mask)_t|iree_elf_(sym|import_table)_t|iree_hal_executable_library_header_t",
     "iree_hal_executable_(environment|dispatch_parameter|dispatch_occupancy)_v0_t",
     "iree_hal_executable_(stage_location_table|source_file)_v0_t",
 ];

@@ -57,12 +57,15 @@ impl Builder {
     }
 
     pub(crate) fn elementwise(&mut self, op: ScalarOp, operands: &[Value], element: Element) -> Value {
-        let shape = operands.iter().map(|it| self[*it].shape.clone()).max_by_key(|it| it.len()).expect("it has operands");
+        let shape =
+            operands.iter().map(|it| self[*it].shape.clone()).max_by_key(|it| it.len()).expect("it has operands");
         if let Some(simple) = self.simplified(op, operands, element) {
             return self.spread(simple, &shape);
         }
-        let (operands, result) = (Vec::from_iter(operands.iter().map(|it| self.spread(*it, &shape))), Type { element, shape });
-        self.below_broadcast(op, &operands, &result).unwrap_or_else(|| self.pure(Op::Elementwise(op), &operands, result))
+        let (operands, result) =
+            (Vec::from_iter(operands.iter().map(|it| self.spread(*it, &shape))), Type { element, shape });
+        self.below_broadcast(op, &operands, &result)
+            .unwrap_or_else(|| self.pure(Op::Elementwise(op), &operands, result))
     }
 
     fn simplified(&mut self, op: ScalarOp, operands: &[Value], element: Element) -> Option<Value> {
@@ -86,7 +89,8 @@ impl Builder {
         let (model, shape) = (self.definition(operands[leader])?.op.clone(), self[sources[leader]].shape.clone());
         let Op::View(view) = model.clone() else { return None };
         let is_alike = |(operand, source): (&Value, &Value)| {
-            let is_same_view = self[*source].shape == shape && self.definition(*operand).is_some_and(|it| it.op == model);
+            let is_same_view =
+                self[*source].shape == shape && self.definition(*operand).is_some_and(|it| it.op == model);
             self[*source].shape.is_empty() || is_same_view
         };
         let is_smaller = shape.is_empty() || self[sources[leader]].count() < result.count();

@@ -17,7 +17,8 @@ impl Builder {
 
     /// What the body passes on as it is stands for itself afterwards, which lets enclosing loops see that too.
     pub fn repeat(&mut self, starts: &[Value], body: BlockId) -> Vec<Value> {
-        let is_constant = Vec::from_iter(self[body].parameters.iter().zip(&self[body].yields).map(|(old, new)| old == new));
+        let is_constant =
+            Vec::from_iter(self[body].parameters.iter().zip(&self[body].yields).map(|(old, new)| old == new));
         let own = |(start, is_constant): (&Value, &bool)| if *is_constant { *start } else { self.private(*start) };
         let operands = Vec::from_iter(starts.iter().zip(&is_constant).map(own));
         let results = self.pinned(Op::While(body), &operands, &self.types(starts));

@@ -34,10 +34,13 @@ impl Builder {
     /// As `argmax` does: it selects a value and a position, and compares the positions.
     fn breaks_ties_by_position(&self, block: BlockId) -> bool {
         let &[_, first, _, second] = &self[block].parameters[..] else { return false };
-        let is_choice = |op: &Op| matches!(op, Op::Elementwise(ScalarOp::Compare(_) | ScalarOp::And | ScalarOp::Or | ScalarOp::Select));
+        let is_choice = |op: &Op| {
+            matches!(op, Op::Elementwise(ScalarOp::Compare(_) | ScalarOp::And | ScalarOp::Or | ScalarOp::Select))
+        };
         let nodes = || self[block].nodes.iter().map(|node| &self[*node]);
         let is_less = Op::Elementwise(ScalarOp::Compare(Direction::Lt));
-        nodes().all(|node| is_choice(&node.op)) && nodes().any(|node| node.op == is_less && node.operands == [first, second])
+        nodes().all(|node| is_choice(&node.op))
+            && nodes().any(|node| node.op == is_less && node.operands == [first, second])
     }
 
     pub fn reduce(&mut self, inputs: &[Value], starts: &[Value], axes: &[usize], fold: Fold) -> Vec<Value> {
@@ -68,7 +71,14 @@ impl Builder {
         self.convert(folded[0], element)
     }
 
-    pub(crate) fn reduce_in_parts(&mut self, inputs: &[Value], starts: &[Value], axes: &[usize], fold: Fold, parts: usize) -> Vec<Value> {
+    pub(crate) fn reduce_in_parts(
+        &mut self,
+        inputs: &[Value],
+        starts: &[Value],
+        axes: &[usize],
+        fold: Fold,
+        parts: usize,
+    ) -> Vec<Value> {
         let whole = self[inputs[0]].clone();
         let kept = (0..whole.shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| whole.shape[axis]);
         let shape = Vec::from_iter((parts > 1).then_some(parts).into_iter().chain(kept));
@@ -113,8 +123,13 @@ impl Builder {
 
     /// For a user that overwrites it. A fill or the like is made for that user, and not copied from one that is shared.
     pub(crate) fn private(&mut self, value: Value) -> Value {
-        let is_made = self.definition(value).is_some_and(|node| matches!(node.op, Op::View(_) | Op::Iota) && !self.renames(node));
-        if is_made && !self[value].fits_registers() { self.pinned(Op::Private, &[value], &[self[value].clone()])[0] } else { value }
+        let is_made =
+            self.definition(value).is_some_and(|node| matches!(node.op, Op::View(_) | Op::Iota) && !self.renames(node));
+        if is_made && !self[value].fits_registers() {
+            self.pinned(Op::Private, &[value], &[self[value].clone()])[0]
+        } else {
+            value
+        }
     }
 
     /// The scalars from outside that a fold's block uses.

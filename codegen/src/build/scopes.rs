@@ -51,7 +51,8 @@ impl Builder {
     pub fn begin(&mut self, parameters: &[Type]) -> Vec<Value> {
         let depth = self.scopes.len();
         let parameters = Vec::from_iter(parameters.iter().map(|it| self.define(it.clone(), None, depth)));
-        self.scopes.push(Scope { block: Block { parameters: parameters.clone(), ..Block::default() }, ..Scope::default() });
+        self.scopes
+            .push(Scope { block: Block { parameters: parameters.clone(), ..Block::default() }, ..Scope::default() });
         parameters
     }
 

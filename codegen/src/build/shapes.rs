@@ -46,7 +46,8 @@ impl Builder {
                 }
                 Op::Constant(index) if result.count() == 1 => {
                     let (data, bytes) = (self.constants[index].clone(), result.bytes());
-                    return self.constant(result, &data[dot(&view.origin, &strides(&from)) as usize * bytes..][..bytes]);
+                    return self
+                        .constant(result, &data[dot(&view.origin, &strides(&from)) as usize * bytes..][..bytes]);
                 }
                 Op::Concatenate(axis) => {
                     let ((low, high), mut first) = (view.reach(axis, shape), 0);

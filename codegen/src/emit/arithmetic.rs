@@ -64,7 +64,9 @@ fn on_floats<'w>(op: ScalarOp, operands: &[Lanes<'w>]) -> Lanes<'w> {
         }
         RoundNearestEven => nearest_even(x),
         Rsqrt => x.float(1.0) / x.intrinsic("sqrt", &[], ""),
-        Sign => x.compare("uno", x).select(x, x.compare("oeq", x.float(0.0)).select(x.float(0.0), x.float(1.0)).with_sign_of(x)),
+        Sign => x
+            .compare("uno", x)
+            .select(x, x.compare("oeq", x.float(0.0)).select(x.float(0.0), x.float(1.0)).with_sign_of(x)),
         Sine => math::circular(MathFunction::Sin, x),
         Sqrt => x.intrinsic("sqrt", &[], ""),
         Subtract => x - y,

@@ -25,7 +25,8 @@ pub fn convert(value: Lanes, from: Element, to: Element) -> Lanes {
 
 /// NaN gives 0.
 fn saturate(x: Lanes, to: Element) -> Lanes {
-    let (plain, (least, greatest)) = (x.cast(if to.is_signed() { "fptosi" } else { "fptoui" }, Scalar::of(to)), to.range());
+    let (plain, (least, greatest)) =
+        (x.cast(if to.is_signed() { "fptosi" } else { "fptoui" }, Scalar::of(to)), to.range());
     // Both bounds are powers of two, or zero, so every float has them exactly.
     let low = x.compare("ogt", x.float(least as f64)).select(plain, plain.integer(least as i64));
     let bounded = x.compare("oge", x.float((greatest + 1) as f64)).select(plain.integer(greatest as i64), low);
@@ -59,7 +60,9 @@ fn widen(stored: Lanes, format: Format) -> Lanes {
         let subnormal = (steps * steps.float(least_step(format))).to_bits();
         let finite = magnitude.compare("ult", number(1 << mantissa)).select(subnormal, normal);
         let unsigned = match format.specials {
-            Specials::Ieee => magnitude.compare("uge", number(sign_bit - (1 << mantissa))).select(normal | number(INFINITY), finite),
+            Specials::Ieee => {
+                magnitude.compare("uge", number(sign_bit - (1 << mantissa))).select(normal | number(INFINITY), finite)
+            }
             Specials::NanAtTop => magnitude.compare("eq", number(sign_bit - 1)).select(number(NAN), finite),
             Specials::NanForNegativeZero => bits.compare("eq", number(sign_bit)).select(number(NAN), finite),
             _ => finite,
@@ -88,11 +91,13 @@ fn narrow(x: Lanes, format: Format) -> Lanes {
         is_nan.select(bits | number(1 << 22), nudged(bits, 16)).shift("lshr", 16)
     } else if format.specials == Specials::OnlyExponent {
         // Halves round up, but for the least number of all.
-        let rounded = bits.compare("ule", number(1 << 22)).select(number(0), (bits + number(1 << 22)).shift("lshr", 23));
+        let rounded =
+            bits.compare("ule", number(1 << 22)).select(number(0), (bits + number(1 << 22)).shift("lshr", 23));
         (bits - number(1)).compare("uge", number(INFINITY - 1)).select(number(0xff), rounded)
     } else {
         let (sign_bit, rebias) = (1 << (format.bits() - 1), 127 - i64::from(format.bias));
-        let (magnitude, sign) = (bits & number(i32::MAX.into()), bits.shift("lshr", 32 - usize::from(format.bits())) & number(sign_bit));
+        let (magnitude, sign) =
+            (bits & number(i32::MAX.into()), bits.shift("lshr", 32 - usize::from(format.bits())) & number(sign_bit));
         let normal = nudged(magnitude, 23 - mantissa).shift("lshr", 23 - mantissa) - number(rebias << mantissa);
         // Next to this, the floats are one least step apart.
         let ruler = x.float(least_step(format) * f64::from(1 << 23));
@@ -100,7 +105,9 @@ fn narrow(x: Lanes, format: Format) -> Lanes {
         let finite = magnitude.compare("ult", number((rebias + 1) << 23)).select(subnormal, normal);
         let at_most = |code: i64| finite.intrinsic("umin", &[number(code)], "");
         match format.specials {
-            Specials::Ieee => is_nan.select(number(sign_bit - (1 << (mantissa - 1))), at_most(sign_bit - (1 << mantissa))) | sign,
+            Specials::Ieee => {
+                is_nan.select(number(sign_bit - (1 << (mantissa - 1))), at_most(sign_bit - (1 << mantissa))) | sign
+            }
             Specials::NanAtTop => at_most(sign_bit - 1) | sign,
             Specials::NanForNegativeZero => finite.compare("eq", number(0)).select(finite, at_most(sign_bit) | sign),
             _ => is_nan.select(number(sign_bit), at_most(sign_bit - 1) | sign),

@@ -107,12 +107,18 @@ impl<'a, 'w> Evaluator<'a, 'w> {
     /// The new accumulators.
     pub fn fold(&mut self, fold: &Fold, elements: &[Element], old: &[Lanes<'w>], new: &[Lanes<'w>]) -> Vec<Lanes<'w>> {
         let block = match fold {
-            Fold::Plain(ops) => return (0..ops.len()).map(|it| apply(ops[it], &[old[it], new[it]], elements[it], elements[it])).collect(),
+            Fold::Plain(ops) => {
+                return (0..ops.len())
+                    .map(|it| apply(ops[it], &[old[it], new[it]], elements[it], elements[it]))
+                    .collect();
+            }
             Fold::Block { block, .. } => &self.graph[*block],
         };
         let mut own = FxHashMap::from_iter(block.parameters.iter().copied().zip(old.iter().chain(new).copied()));
         let (graph, scalar) = (self.graph, Index::of_scalar());
-        let mut find = |own: &FxHashMap<_, _>, value: &Value| own.get(value).copied().unwrap_or_else(|| self.element(*value, &scalar));
+        let mut find = |own: &FxHashMap<_, _>, value: &Value| {
+            own.get(value).copied().unwrap_or_else(|| self.element(*value, &scalar))
+        };
         for node in block.nodes.iter().map(|node| &graph[*node]) {
             let Op::Elementwise(op) = node.op else { unreachable!("a fold is on scalars") };
             let operands = Vec::from_iter(node.operands.iter().map(|operand| find(&own, operand)));
@@ -123,14 +129,19 @@ impl<'a, 'w> Evaluator<'a, 'w> {
 
     /// The two factors of a float product that is fused, so that a sum can take it in with one rounding.
     pub fn factors(&mut self, value: Value, index: &Rc<Index>) -> Option<[Lanes<'w>; 2]> {
-        let node = self.graph.definition(value).filter(|it| it.op == Op::Elementwise(ScalarOp::Multiply) && !self.leaves.has(value))?;
-        matches!(self.graph[value].element, Element::F32 | Element::F64).then(|| [0, 1].map(|it| self.element(node.operands[it], index)))
+        let node = self
+            .graph
+            .definition(value)
+            .filter(|it| it.op == Op::Elementwise(ScalarOp::Multiply) && !self.leaves.has(value))?;
+        matches!(self.graph[value].element, Element::F32 | Element::F64)
+            .then(|| [0, 1].map(|it| self.element(node.operands[it], index)))
     }
 
     /// What all lanes of a coordinate have from the counters.
     fn common_part(&self, coordinate: &Coordinate) -> Lanes<'w> {
         let terms = self.counters.iter().zip(&coordinate.steps).filter(|(_, step)| **step != 0);
-        let terms = terms.map(|((counter, _), step)| if *step == 1 { *counter } else { *counter * counter.integer(*step) });
+        let terms =
+            terms.map(|((counter, _), step)| if *step == 1 { *counter } else { *counter * counter.integer(*step) });
         terms.reduce(|sum, term| sum + term).unwrap_or(self.writer.index(0))
     }
 
@@ -144,7 +155,10 @@ impl<'a, 'w> Evaluator<'a, 'w> {
         let offsets = self.offsets(index, &strides(&self.graph[value].shape));
         match self.leaves.in_registers(value).filter(|_| offsets.base.known().is_some()) {
             Some(whole) if whole.count == 1 => whole,
-            Some(whole) => whole.shuffle(None, &Vec::from_iter(offsets.lanes.iter().map(|it| *it.clamp(&0, &(whole.count as i64 - 1))))),
+            Some(whole) => whole.shuffle(
+                None,
+                &Vec::from_iter(offsets.lanes.iter().map(|it| *it.clamp(&0, &(whole.count as i64 - 1)))),
+            ),
             None => self.leaves.in_memory(value).load(&offsets),
         }
     }
@@ -154,7 +168,9 @@ impl<'a, 'w> Evaluator<'a, 'w> {
         let scalar = Scalar::of(graph[node.results[0]].element);
         match &node.op {
             Op::Scalar(bits) => writer.constant(scalar, *bits),
-            Op::Iota => self.common_part(&index.axes[0]).resize(scalar, true) + writer.constants(scalar, &index.axes[0].lanes),
+            Op::Iota => {
+                self.common_part(&index.axes[0]).resize(scalar, true) + writer.constants(scalar, &index.axes[0].lanes)
+            }
             Op::Elementwise(op) => {
                 let operands = Vec::from_iter(node.operands.iter().map(|operand| self.element(*operand, index)));
                 applied(graph, *op, node, &operands)
@@ -171,7 +187,10 @@ impl<'a, 'w> Evaluator<'a, 'w> {
                     return array.load(&Offsets { base: offsets.base + start.resize(I64, true), strays, ..offsets });
                 }
                 let start = if index.may_stray { start.resize(I64, true) } else { start };
-                array.gather(start + offsets.base.resize(start.scalar, true) + writer.constants(start.scalar, &offsets.lanes), index.may_stray)
+                array.gather(
+                    start + offsets.base.resize(start.scalar, true) + writer.constants(start.scalar, &offsets.lanes),
+                    index.may_stray,
+                )
             }
             Op::Reduce { axes, fold, .. } => self.unrolled(node, axes, fold, index),
             other => unreachable!("{other:?} is always stored"),
@@ -198,7 +217,8 @@ impl<'a, 'w> Evaluator<'a, 'w> {
             end += graph[piece].shape[axis] as i64;
             // The outermost pieces also take the lanes that have strayed past them.
             let reaches = |lane: &usize| {
-                (number == 0 || position.lanes[*lane] + high >= first) && (number == pieces.len() - 1 || position.lanes[*lane] + low < end)
+                (number == 0 || position.lanes[*lane] + high >= first)
+                    && (number == pieces.len() - 1 || position.lanes[*lane] + low < end)
             };
             let mut lanes = Vec::from_iter((0..index.lanes).filter(reaches));
             if lanes.is_empty() {
@@ -206,10 +226,16 @@ impl<'a, 'w> Evaluator<'a, 'w> {
             } else if low != high {
                 lanes = (0..index.lanes).collect();
             }
-            let picked = |it: &Coordinate| Coordinate { steps: it.steps.clone(), lanes: lanes.iter().map(|lane| it.lanes[*lane]).collect() };
+            let picked = |it: &Coordinate| Coordinate {
+                steps: it.steps.clone(),
+                lanes: lanes.iter().map(|lane| it.lanes[*lane]).collect(),
+            };
             let mut axes = Vec::from_iter(index.axes.iter().map(picked));
             axes[axis].lanes.iter_mut().for_each(|lane| *lane -= first);
-            let value = self.element(piece, &Index { axes, lanes: lanes.len(), may_stray: index.may_stray || low != high }.narrowed());
+            let value = self.element(
+                piece,
+                &Index { axes, lanes: lanes.len(), may_stray: index.may_stray || low != high }.narrowed(),
+            );
             if low == high {
                 parts.push((value, lanes.into_iter().enumerate().map(Into::into).collect()));
                 continue;
@@ -220,7 +246,10 @@ impl<'a, 'w> Evaluator<'a, 'w> {
                 if starts.iter().all(|start| *start == starts[0]) {
                     starts.truncate(1);
                 }
-                self.common_part(position).resize(scalar, true).compare("sge", self.writer.constants(scalar, &starts)).select(value, earlier)
+                self.common_part(position)
+                    .resize(scalar, true)
+                    .compare("sge", self.writer.constants(scalar, &starts))
+                    .select(value, earlier)
             }));
         }
         chosen.unwrap_or_else(|| assemble(parts, index.lanes))
@@ -230,7 +259,10 @@ impl<'a, 'w> Evaluator<'a, 'w> {
     fn unrolled(&mut self, node: &Node, reduced: &[usize], fold: &Fold, index: &Index) -> Lanes<'w> {
         let (input, element) = (node.operands[0], self.graph[node.results[0]].element);
         let (shape, mut kept) = (self.graph[input].shape.clone(), 0..);
-        let mut view = View::along((0..shape.len()).map(|axis| (!reduced.contains(&axis)).then(|| kept.next()).flatten()), index.axes.len());
+        let mut view = View::along(
+            (0..shape.len()).map(|axis| (!reduced.contains(&axis)).then(|| kept.next()).flatten()),
+            index.axes.len(),
+        );
         let mut sum = self.element(node.operands[1], &Index::of_scalar());
         for term in 0..reduced.iter().map(|axis| shape[*axis]).product() {
             reduced.iter().rev().fold(term, |rest, axis| {

@@ -41,7 +41,8 @@ fn inverse_factorial(n: usize) -> f64 {
 fn polynomial(x: Lanes, coefficients: impl Iterator<Item = f64>) -> Lanes {
     let (mut terms, mut power) = (Vec::from_iter(coefficients.map(|it| x.float(it))), x);
     while terms.len() > 1 {
-        terms = terms.chunks(2).map(|pair| pair.get(1).map_or(pair[0], |high| high.multiply_add(power, pair[0]))).collect();
+        terms =
+            terms.chunks(2).map(|pair| pair.get(1).map_or(pair[0], |high| high.multiply_add(power, pair[0]))).collect();
         power = power * power;
     }
     terms[0]
@@ -55,7 +56,9 @@ fn nearest_multiple(x: Lanes, factor: f64) -> [Lanes; 2] {
 }
 
 fn power_of_two<'w>(exponent: Lanes<'w>, like: Lanes<'w>) -> Lanes<'w> {
-    (exponent + exponent.integer(by_type(like, 127, 1023))).shift("shl", mantissa_bits(like)).cast("bitcast", like.scalar)
+    (exponent + exponent.integer(by_type(like, 127, 1023)))
+        .shift("shl", mantissa_bits(like))
+        .cast("bitcast", like.scalar)
 }
 
 /// NaN stays.
@@ -114,7 +117,8 @@ pub fn log(x: Lanes) -> Lanes {
     let ratio = fraction / (fraction + x.float(2.0));
     let (square, [high, low]) = (ratio * ratio, parts_of_ln_2(x));
     let series = polynomial(square, (1..=by_type(x, 4, 10)).map(|n| 2.0 / f64::from(2 * n + 1)));
-    let small = ratio.multiply_add(square.multiply_add(series, -fraction), exponent.multiply_add(x.float(low), fraction));
+    let small =
+        ratio.multiply_add(square.multiply_add(series, -fraction), exponent.multiply_add(x.float(low), fraction));
     let result = exponent.multiply_add(x.float(high), small);
     let least = x.float(by_type(x, f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
     let below = x.compare("ogt", -least).select(x.float(f64::NEG_INFINITY), x.float(f64::NAN));
@@ -140,7 +144,8 @@ pub fn circular(function: MathFunction, x: Lanes) -> Lanes {
 
     let square = rest * rest;
     let series = |first: usize| {
-        let terms = (0..by_type(x, 4, 8)).map(|n| inverse_factorial(first + 2 * n) * if n % 2 == 0 { -1.0 } else { 1.0 });
+        let terms =
+            (0..by_type(x, 4, 8)).map(|n| inverse_factorial(first + 2 * n) * if n % 2 == 0 { -1.0 } else { 1.0 });
         square.multiply_add(polynomial(square, terms), x.float(1.0))
     };
     let (sine, cosine) = (rest * series(3), series(2));
@@ -204,7 +209,8 @@ pub fn from_library<'w>(function: MathFunction, x: Lanes<'w>, y: Lanes<'w>) -> L
         variable
     });
     let number = LIBRARY_FUNCTIONS.iter().position(|it| *it == function).expect("the library has it");
-    let (apply, number) = (slot(writer, writer.index(native::slot::MATH as i64), true), writer.constant(I64, number as u64));
+    let (apply, number) =
+        (slot(writer, writer.index(native::slot::MATH as i64), true), writer.constant(I64, number as u64));
     writer.line(format_args!("call void {apply:#}({number}, {}, {}, i64 {count})", first.address, second.address));
     first.get().cast("fptrunc", x.scalar)
 }

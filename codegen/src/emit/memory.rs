@@ -100,9 +100,13 @@ impl<'w> Array<'w> {
     /// Adjacent elements. Those that are outside the array come from the slack around it.
     fn run(self, offsets: &Offsets<'w>, first: i64, count: usize) -> Lanes<'w> {
         let (slack, scalar) = ((SLACK_BYTES / self.element.bytes()) as i64, self.stored());
-        let is_far = |[low, high]: [i64; 2]| low + first < -slack || high + first + count as i64 > self.count as i64 + slack;
+        let is_far =
+            |[low, high]: [i64; 2]| low + first < -slack || high + first + count as i64 > self.count as i64 + slack;
         let address = match offsets.strays.is_some_and(is_far) {
-            true => self.start.advance(scalar, (offsets.base + offsets.base.integer(first)).clamp(-(count as i64), self.count as i64)),
+            true => self.start.advance(
+                scalar,
+                (offsets.base + offsets.base.integer(first)).clamp(-(count as i64), self.count as i64),
+            ),
             false => self.start.advance(scalar, offsets.base).advance(scalar, offsets.base.integer(first)),
         };
         load(address, scalar, count, self.is_constant)
@@ -115,12 +119,16 @@ impl<'w> Array<'w> {
 
     fn gather_stored(self, offsets: Lanes<'w>, may_stray: bool) -> Lanes<'w> {
         let (scalar, count, writer) = (self.stored(), offsets.count, self.start.writer);
-        let addresses = self.start.advance(scalar, if may_stray { offsets.clamp(0, self.count as i64 - 1) } else { offsets });
+        let addresses =
+            self.start.advance(scalar, if may_stray { offsets.clamp(0, self.count as i64 - 1) } else { offsets });
         if count == 1 {
             return load(addresses, scalar, 1, self.is_constant);
         }
-        let (of_type, all, bytes) = (VectorType(scalar, count), writer.constant(BOOL, 1).spread(count), scalar.bits() / 8);
-        let call = format_args!("call {of_type} @llvm.masked.gather(<{count} x ptr> align {bytes} {addresses:#}, {all}, {of_type} poison)");
+        let (of_type, all, bytes) =
+            (VectorType(scalar, count), writer.constant(BOOL, 1).spread(count), scalar.bits() / 8);
+        let call = format_args!(
+            "call {of_type} @llvm.masked.gather(<{count} x ptr> align {bytes} {addresses:#}, {all}, {of_type} poison)"
+        );
         writer.assign(scalar, count, call)
     }
 

@@ -70,7 +70,8 @@ pub fn write_nest<'w>(
     let (writer, zero) = (evaluator.writer, evaluator.writer.index(0));
     evaluator.counters = nest.loops.iter().map(|it| (zero, (it.length - it.tile) as i64)).collect();
     let mut this = NestWriter { evaluator, nest, outputs, trips: vec![zero; nest.loops.len()], results: Vec::new() };
-    let inner = Vec::from_iter((0..nest.loops.len()).filter(|it| !nest.loops[*it].is_reduced && !units.loops.contains(it)));
+    let inner =
+        Vec::from_iter((0..nest.loops.len()).filter(|it| !nest.loops[*it].is_reduced && !units.loops.contains(it)));
     let mut unit = |mut rest: Lanes<'w>| {
         for (number, &position) in units.loops.iter().enumerate().rev() {
             let trips = writer.index(nest.loops[position].trips() as i64);
@@ -83,7 +84,11 @@ pub fn write_nest<'w>(
             Root::Update(node) => this.update(&this.evaluator.graph[node]),
         });
     };
-    if units.count == 1 { unit(zero) } else { writer.count(range, unit) }
+    if units.count == 1 {
+        unit(zero)
+    } else {
+        writer.count(range, unit)
+    }
     this.results
 }
 
@@ -91,8 +96,11 @@ impl<'a, 'w> NestWriter<'a, 'w> {
     fn enter(&mut self, position: usize, trip: Lanes<'w>) {
         let (it, start) = (self.nest.loops[position], trip * trip.integer(self.nest.loops[position].tile as i64));
         self.trips[position] = trip;
-        self.evaluator.counters[position].0 =
-            if it.overlaps() { start.intrinsic("umin", &[trip.integer((it.length - it.tile) as i64)], "") } else { start };
+        self.evaluator.counters[position].0 = if it.overlaps() {
+            start.intrinsic("umin", &[trip.integer((it.length - it.tile) as i64)], "")
+        } else {
+            start
+        };
     }
 
     /// The first loop takes only the trips in `range`, if there is one.
@@ -115,7 +123,8 @@ impl<'a, 'w> NestWriter<'a, 'w> {
         let rank = self.evaluator.graph[self.nest.inputs(self.evaluator.graph)[0]].shape.len();
         let mut axes = vec![Coordinate { steps: vec![0; all.len()], lanes: vec![0; lanes] }; rank];
         for (it, lanes) in loops.iter().zip(lane_positions(loops)) {
-            axes[it.axis] = Coordinate { steps: all.iter().map(|other| i64::from(other == it && it.trips() > 1)).collect(), lanes };
+            axes[it.axis] =
+                Coordinate { steps: all.iter().map(|other| i64::from(other == it && it.trips() > 1)).collect(), lanes };
         }
         Rc::new(Index { axes, lanes, may_stray: false })
     }
@@ -137,7 +146,10 @@ impl<'a, 'w> NestWriter<'a, 'w> {
     fn map(&mut self) {
         let index = self.index(&self.nest.loops);
         let values = self.inputs(&index);
-        self.finish(values, &self.evaluator.offsets(&index, &strides(&self.evaluator.graph[self.nest.outputs[0]].shape)));
+        self.finish(
+            values,
+            &self.evaluator.offsets(&index, &strides(&self.evaluator.graph[self.nest.outputs[0]].shape)),
+        );
     }
 
     /// A known start is in the outputs' addresses already.
@@ -164,7 +176,8 @@ impl<'a, 'w> NestWriter<'a, 'w> {
 
     fn reduce(&mut self, node: &Node, part: Lanes<'w>) {
         let Op::Reduce { axes, fold, parts } = &node.op else { unreachable!("the nest is a reduction's") };
-        let (graph, writer, loops, count) = (self.evaluator.graph, self.evaluator.writer, &self.nest.loops, node.results.len());
+        let (graph, writer, loops, count) =
+            (self.evaluator.graph, self.evaluator.writer, &self.nest.loops, node.results.len());
         let (index, elements) = (self.index(loops), self.elements());
         let reduced = Vec::from_iter((0..loops.len()).filter(|it| loops[*it].is_reduced && loops[*it].trips() > 1));
         let is_sum = *fold == Fold::Plain(vec![ScalarOp::Add]);
@@ -192,7 +205,9 @@ impl<'a, 'w> NestWriter<'a, 'w> {
         };
         let totals = self.across_lanes(fold, &wide, sums.into_iter().map(|sum| sum.spread(index.lanes)).collect());
         let totals = Vec::from_iter((0..count).map(|it| convert(totals[it], wide[it], elements[it])));
-        let starts = Vec::from_iter(node.operands[count..2 * count].iter().map(|it| self.evaluator.element(*it, &Index::of_scalar())));
+        let starts = Vec::from_iter(
+            node.operands[count..2 * count].iter().map(|it| self.evaluator.element(*it, &Index::of_scalar())),
+        );
         let results = self.evaluator.fold(fold, &elements, &starts, &totals);
 
         let shape = &graph[node.operands[0]].shape;
@@ -206,25 +221,44 @@ impl<'a, 'w> NestWriter<'a, 'w> {
     }
 
     /// Takes one tile into the accumulators.
-    fn accumulate(&mut self, fold: &Fold, sums: &[Variable<'w>], wide: &[Element], reduced: &[usize], index: &Rc<Index>) {
+    fn accumulate(
+        &mut self,
+        fold: &Fold,
+        sums: &[Variable<'w>],
+        wide: &[Element],
+        reduced: &[usize],
+        index: &Rc<Index>,
+    ) {
         let (graph, writer, loops) = (self.evaluator.graph, self.evaluator.writer, &self.nest.loops);
         let (old, elements) = (Vec::from_iter(sums.iter().map(|sum| sum.get())), self.elements());
         let is_plain_sum = *fold == Fold::Plain(vec![ScalarOp::Add]) && wide == elements;
         let mut new = match is_plain_sum.then(|| self.evaluator.factors(self.nest.inputs(graph)[0], index)).flatten() {
             Some([left, right]) => vec![left.multiply_add(right, old[0])],
             None => {
-                let terms = self.inputs(index).into_iter().enumerate().map(|(it, term)| convert(term, elements[it], wide[it]));
+                let terms =
+                    self.inputs(index).into_iter().enumerate().map(|(it, term)| convert(term, elements[it], wide[it]));
                 let terms = Vec::from_iter(terms);
                 let folded = self.evaluator.fold(fold, wide, &old, &terms);
                 // Nothing is known that a block leaves its operand alone with, so the first terms are taken as they are.
-                let later = reduced.iter().map(|it| self.trips[*it]).filter(|_| matches!(fold, Fold::Block { .. })).reduce(|a, b| a | b);
+                let later = reduced
+                    .iter()
+                    .map(|it| self.trips[*it])
+                    .filter(|_| matches!(fold, Fold::Block { .. }))
+                    .reduce(|a, b| a | b);
                 let is_first = later.map(|later| later.compare("eq", later.integer(0)));
-                folded.into_iter().zip(terms).map(|(folded, term)| is_first.map_or(folded, |it| it.select(term, folded))).collect()
+                folded
+                    .into_iter()
+                    .zip(terms)
+                    .map(|(folded, term)| is_first.map_or(folded, |it| it.select(term, folded)))
+                    .collect()
             }
         };
         // A last tile that overlaps has some lanes that the one before had.
-        for (position, lanes) in lane_positions(loops).iter().enumerate().filter(|(it, _)| loops[*it].is_reduced && loops[*it].overlaps()) {
-            let repeated = self.trips[position] * writer.index(loops[position].tile as i64) - self.evaluator.counters[position].0;
+        for (position, lanes) in
+            lane_positions(loops).iter().enumerate().filter(|(it, _)| loops[*it].is_reduced && loops[*it].overlaps())
+        {
+            let repeated =
+                self.trips[position] * writer.index(loops[position].tile as i64) - self.evaluator.counters[position].0;
             let is_fresh = writer.constants(I32, lanes).compare("sge", repeated.resize(I32, true));
             new.iter_mut().zip(&old).for_each(|(new, old)| *new = is_fresh.select(*new, *old));
         }
@@ -243,7 +277,8 @@ impl<'a, 'w> NestWriter<'a, 'w> {
         let results = owners.iter().max().map_or(1, |last| last + 1);
         let pick = |sums: &[Lanes<'w>], lanes: &[i64]| Vec::from_iter(sums.iter().map(|sum| sum.shuffle(None, lanes)));
         loop {
-            let lanes_of = |result| Vec::from_iter((0..owners.len() as i64).filter(|lane| owners[*lane as usize] == result));
+            let lanes_of =
+                |result| Vec::from_iter((0..owners.len() as i64).filter(|lane| owners[*lane as usize] == result));
             let groups = Vec::from_iter((0..results).map(lanes_of));
             let (terms, half) = (groups[0].len(), groups[0].len() / 2);
             if terms % 2 == 1 {
@@ -254,7 +289,9 @@ impl<'a, 'w> NestWriter<'a, 'w> {
             }
             // Either way, a register of the result draws on only two of the operand's.
             let is_interleaved = results == 1 || groups[0][1] > groups[0][0] + 1;
-            let pair = |group: &[i64], it: usize| if is_interleaved { (group[it], group[it + half]) } else { (group[2 * it], group[2 * it + 1]) };
+            let pair = |group: &[i64], it: usize| {
+                if is_interleaved { (group[it], group[it + half]) } else { (group[2 * it], group[2 * it + 1]) }
+            };
             let mut pairs = Vec::from_iter(groups.iter().flat_map(|group| (0..half).map(|it| pair(group, it))));
             pairs.sort_unstable();
             let (first, second): (Vec<i64>, Vec<i64>) = pairs.into_iter().unzip();
@@ -262,6 +299,10 @@ impl<'a, 'w> NestWriter<'a, 'w> {
             sums = folded.into_iter().map(|sum| sum.spread(first.len())).collect();
             owners = first.iter().map(|lane| owners[*lane as usize]).collect();
         }
-        odd_ones.into_iter().rev().reduce(|sums, odd| self.evaluator.fold(fold, elements, &sums, &odd)).expect("one lane is left")
+        odd_ones
+            .into_iter()
+            .rev()
+            .reduce(|sums, odd| self.evaluator.fold(fold, elements, &sums, &odd))
+            .expect("one lane is left")
     }
 }

@@ -67,18 +67,44 @@ struct Surroundings<'a, 'b, 'w>(&'a Emitter<'b, 'w>, &'a Nest);
 struct Parameters<'w>(FxHashMap<Value, Array<'w>>);
 
 /// Adds the function `name` to the library, and gives the bytes of scratch that it needs.
-pub fn emit_function(graph: &Graph, body: &Body, layout: &Layout, name: &str, target: &Target, library: &mut Library) -> usize {
+pub fn emit_function(
+    graph: &Graph,
+    body: &Body,
+    layout: &Layout,
+    name: &str,
+    target: &Target,
+    library: &mut Library,
+) -> usize {
     let writer = Writer::new(target);
     let (registers, homes, frames, ended, loop_depth, numbers) = Default::default();
     let (library, scratch_bytes) = (RefCell::new(library), Cell::new(layout.scratch_bytes));
-    let emitter = Emitter { graph, layout, writer: &writer, library, registers, homes, scratch_bytes, frames, ended, name, loop_depth, numbers };
+    let emitter = Emitter {
+        graph,
+        layout,
+        writer: &writer,
+        library,
+        registers,
+        homes,
+        scratch_bytes,
+        frames,
+        ended,
+        name,
+        loop_depth,
+        numbers,
+    };
     emitter.function(|| {
         emitter.steps(&body.steps);
         body.moves.iter().for_each(|it| emitter.copy(it));
     });
     for (Frame { number, tables, .. }, segments) in emitter.ended.take() {
         let result = if number == 0 { "i32" } else { "hidden i32" };
-        emitter.library.borrow_mut().define(result, &emitter.symbol(number), "ptr %slots", &writer.text(&segments), &tables);
+        emitter.library.borrow_mut().define(
+            result,
+            &emitter.symbol(number),
+            "ptr %slots",
+            &writer.text(&segments),
+            &tables,
+        );
     }
     emitter.scratch_bytes.get()
 }
@@ -157,12 +183,16 @@ impl<'a, 'w> Emitter<'a, 'w> {
             Step::Call(node) => {
                 let node = &self.graph[*node];
                 let Op::Call(call) = node.op else { unreachable!("the step is a call's") };
-                let tensors = Vec::from_iter(node.operands.iter().chain(&node.results).map(|it| self.address(self.layout.place(*it))));
+                let tensors = Vec::from_iter(
+                    node.operands.iter().chain(&node.results).map(|it| self.address(self.layout.place(*it))),
+                );
                 self.serve(self.graph.calls[call].clone(), Some(node.location), &tensors, "null");
             }
             Step::Copy(it) => self.copy(it),
             Step::While(node, body) => self.repeat(*node, body),
-            Step::Exit(goes_on) => self.writer.leave_unless(self.whole(*goes_on), self.frame(|it| it.exits[it.exits.len() - 1])),
+            Step::Exit(goes_on) => {
+                self.writer.leave_unless(self.whole(*goes_on), self.frame(|it| it.exits[it.exits.len() - 1]))
+            }
             Step::Case(node, branches) => self.case(*node, branches),
         }
     }
@@ -178,7 +208,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
     /// All of a small value.
     fn whole(&self, value: Value) -> Lanes<'w> {
-        self.in_registers(value).unwrap_or_else(|| self.array(value, 0).load(&Offsets::first(self.writer, self.graph[value].count())))
+        self.in_registers(value)
+            .unwrap_or_else(|| self.array(value, 0).load(&Offsets::first(self.writer, self.graph[value].count())))
     }
 
     /// Its offset in the scratch.
@@ -197,7 +228,9 @@ impl<'a, 'w> Emitter<'a, 'w> {
     fn address(&self, place: Place) -> Address {
         let [slot, offset] = match place.base {
             Base::Buffer(buffer) => self.layout.address(buffer),
-            Base::Constant(index) => [slot::CONSTANTS, self.library.borrow_mut().constant(&self.graph.constants[index])],
+            Base::Constant(index) => {
+                [slot::CONSTANTS, self.library.borrow_mut().constant(&self.graph.constants[index])]
+            }
             Base::Home(value) => [slot::SCRATCH, self.home(value)],
         };
         [slot, offset + place.offset]
@@ -211,8 +244,14 @@ impl<'a, 'w> Emitter<'a, 'w> {
     /// From its element at `offset` on.
     fn array(&self, value: Value, offset: usize) -> Array<'w> {
         let (of_type, place) = (&self.graph[value], self.layout.place(value));
-        let start = self.pointer(self.address(Place { offset: place.offset + offset * of_type.element.bytes(), ..place }));
-        Array { start, element: of_type.element, count: of_type.count(), is_constant: matches!(place.base, Base::Constant(_)) }
+        let start =
+            self.pointer(self.address(Place { offset: place.offset + offset * of_type.element.bytes(), ..place }));
+        Array {
+            start,
+            element: of_type.element,
+            count: of_type.count(),
+            is_constant: matches!(place.base, Base::Constant(_)),
+        }
     }
 
     /// A constant table of references.
@@ -222,7 +261,9 @@ impl<'a, 'w> Emitter<'a, 'w> {
         }
         let words = Vec::from_iter(addresses.as_flattened().iter().map(|word| format!("i64 {word}")));
         let name = self.symbol(self.number());
-        let _ = self.frame(|it| writeln!(it.tables, "{name} = private constant [{} x i64] [{}]", words.len(), words.join(", ")));
+        let _ = self.frame(|it| {
+            writeln!(it.tables, "{name} = private constant [{} x i64] [{}]", words.len(), words.join(", "))
+        });
         name
     }
 
@@ -254,7 +295,12 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
     fn inline_nest(&self, nest: &Nest) {
         let (in_memory, leaves) = (matches!(nest.root, Root::Update(_)), Surroundings(self, nest));
-        let outputs = Vec::from_iter(nest.outputs.iter().filter(|_| in_memory).map(|it| self.array(*it, nest.known_start(self.graph).unwrap_or(0))));
+        let outputs = Vec::from_iter(
+            nest.outputs
+                .iter()
+                .filter(|_| in_memory)
+                .map(|it| self.array(*it, nest.known_start(self.graph).unwrap_or(0))),
+        );
         let (evaluator, units) = (Evaluator::new(self.graph, self.writer, &leaves), Units::of(self.graph, nest, false));
         let results = write_nest(evaluator, nest, &outputs, &units, [self.writer.index(0); 2]);
         nest.outputs.iter().zip(results).filter(|_| !in_memory).for_each(|(output, lanes)| self.define(*output, lanes));
@@ -269,7 +315,14 @@ impl<'a, 'w> Emitter<'a, 'w> {
         }
         let (writer, units) = (Writer::new(self.writer.target), Units::of(graph, nest, is_long));
         let body = writer.function(|| {
-            let word = |at: usize| memory::load(writer.parameter("references", Scalar::Pointer).advance(I64, writer.index(at as i64)), I64, 1, true);
+            let word = |at: usize| {
+                memory::load(
+                    writer.parameter("references", Scalar::Pointer).advance(I64, writer.index(at as i64)),
+                    I64,
+                    1,
+                    true,
+                )
+            };
             let array = |(at, value): (usize, &Value)| Array {
                 start: memory::slot(&writer, word(2 * at), true).advance(Scalar::Integer(8), word(2 * at + 1)),
                 element: graph[*value].element,
@@ -278,7 +331,10 @@ impl<'a, 'w> Emitter<'a, 'w> {
             };
             let mut arrays = Vec::from_iter(values.iter().enumerate().map(array));
             let outputs = arrays.split_off(nest.leaves.len());
-            let (leaves, range) = (Parameters(values.iter().copied().zip(arrays).collect()), ["first", "end"].map(|it| writer.parameter(it, I64)));
+            let (leaves, range) = (
+                Parameters(values.iter().copied().zip(arrays).collect()),
+                ["first", "end"].map(|it| writer.parameter(it, I64)),
+            );
             write_nest(Evaluator::new(graph, &writer, &leaves), nest, &outputs, &units, range);
             writer.line(format_args!("ret void"));
         });
@@ -287,7 +343,12 @@ impl<'a, 'w> Emitter<'a, 'w> {
         if is_long || self.loop_depth.get() == 0 {
             let (kind, shape) = (nest.root.name(), graph[nest.inputs(graph)[0]].shape.iter().map(ToString::to_string));
             let name = format!("{kind}_{}", Vec::from_iter(shape).join("x"));
-            self.serve(Work::Nest { name, units: units.count, cycles: nest.cycles }, Some(nest.location), &addresses, &function);
+            self.serve(
+                Work::Nest { name, units: units.count, cycles: nest.cycles },
+                Some(nest.location),
+                &addresses,
+                &function,
+            );
         } else {
             let table = self.table(&addresses);
             self.writer.line(format_args!("call void {function}(ptr %slots, ptr {table}, i64 0, i64 {})", units.count));
@@ -296,7 +357,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
     /// One for each result that is small.
     fn variables(&self, node: NodeId) -> Vec<(usize, Variable<'w>)> {
-        let small = self.graph[node].results.iter().map(|it| &self.graph[*it]).enumerate().filter(|it| it.1.fits_registers());
+        let small =
+            self.graph[node].results.iter().map(|it| &self.graph[*it]).enumerate().filter(|it| it.1.fits_registers());
         small.map(|(position, it)| (position, self.writer.variable(Scalar::of(it.element), it.count()))).collect()
     }
 
@@ -309,8 +371,11 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
     fn repeat(&self, id: NodeId, body: &Body) {
         let (writer, node, variables) = (self.writer, &self.graph[id], self.variables(id));
-        let (block, [top, after], trips) = (node.op.blocks()[0], [writer.label(), writer.label()], writer.variable(I64, 1));
-        let slot_at = |number: usize| writer.parameter("slots", Scalar::Pointer).advance(Scalar::Pointer, writer.index(number as i64));
+        let (block, [top, after], trips) =
+            (node.op.blocks()[0], [writer.label(), writer.label()], writer.variable(I64, 1));
+        let slot_at = |number: usize| {
+            writer.parameter("slots", Scalar::Pointer).advance(Scalar::Pointer, writer.index(number as i64))
+        };
         let is_outermost = self.loop_depth.replace(self.loop_depth.get() + 1) == 0;
         if is_outermost {
             self.serve(Work::Enter, Some(node.location), &[], "null");
@@ -323,7 +388,9 @@ impl<'a, 'w> Emitter<'a, 'w> {
         trips.set(writer.index(0));
         writer.jump(top);
         writer.begin(top);
-        variables.iter().for_each(|(position, variable)| self.define(self.graph[block].parameters[*position], variable.get()));
+        variables
+            .iter()
+            .for_each(|(position, variable)| self.define(self.graph[block].parameters[*position], variable.get()));
         self.frame(|it| it.exits.push(after));
         self.block(block, body, &variables);
         self.frame(|it| it.exits.pop());
@@ -332,7 +399,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
             let addresses = Vec::from_iter(slots.clone().map(|slot| self.pointer([slot, 0])));
             slots.zip(addresses.iter().cycle().skip(1)).for_each(|(slot, next)| memory::store(slot_at(slot), *next));
         }
-        let (period, each) = ((CYCLES_BETWEEN_POLLS / self.cycles(body)).next_power_of_two(), trip_count(self.graph, node));
+        let (period, each) =
+            ((CYCLES_BETWEEN_POLLS / self.cycles(body)).next_power_of_two(), trip_count(self.graph, node));
         if each.is_none_or(|count| count as u64 >= period) {
             let count = trips.get() + writer.index(1);
             trips.set(count);
@@ -346,7 +414,12 @@ impl<'a, 'w> Emitter<'a, 'w> {
         for rotation in &body.rotations {
             let (first_slot, count, bytes) = (rotation.first_slot, rotation.buffers.len(), rotation.bytes);
             let homes = Vec::from_iter(rotation.buffers.iter().map(|buffer| self.layout.home(*buffer)));
-            self.serve(Work::Restore { first_slot, count, spares: rotation.has_spare.into(), bytes }, None, &homes, "null");
+            self.serve(
+                Work::Restore { first_slot, count, spares: rotation.has_spare.into(), bytes },
+                None,
+                &homes,
+                "null",
+            );
         }
         self.loop_depth.set(self.loop_depth.get() - 1);
         if is_outermost {
@@ -358,7 +431,9 @@ impl<'a, 'w> Emitter<'a, 'w> {
     fn cycles(&self, body: &Body) -> u64 {
         let each = body.steps.iter().map(|step| match step {
             Step::Nest(nest) => nest.cycles,
-            Step::While(node, body) => self.cycles(body).saturating_mul(trip_count(self.graph, &self.graph[*node]).map_or(GUESSED_TRIPS, |it| it as u64)),
+            Step::While(node, body) => self
+                .cycles(body)
+                .saturating_mul(trip_count(self.graph, &self.graph[*node]).map_or(GUESSED_TRIPS, |it| it as u64)),
             Step::Case(_, branches) => branches.iter().map(|branch| self.cycles(branch)).max().unwrap_or(0),
             Step::Call(_) => CYCLES_OF_A_CALL,
             _ => 0,
@@ -369,7 +444,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
     fn case(&self, id: NodeId, branches: &[Body]) {
         let (writer, node, variables) = (self.writer, &self.graph[id], self.variables(id));
         let (labels, after) = (Vec::from_iter(branches.iter().map(|_| writer.label())), writer.label());
-        let listed = String::from_iter(labels[..labels.len() - 1].iter().enumerate().map(|(at, it)| format!("i32 {at}, {it} ")));
+        let listed =
+            String::from_iter(labels[..labels.len() - 1].iter().enumerate().map(|(at, it)| format!("i32 {at}, {it} ")));
         let index = self.whole(node.operands[0]);
         writer.line(format_args!("switch {index}, {} [{listed}]", labels[labels.len() - 1]));
         for ((label, branch), block) in labels.into_iter().zip(branches).zip(node.op.blocks()) {

@@ -114,7 +114,9 @@ impl Display for Lanes<'_> {
             (Name::Constant(bits), Scalar::Float) => write!(f, "bitcast (i32 {} to float)", bits as i32),
             (Name::Constant(bits), Scalar::Double) => write!(f, "bitcast (i64 {} to double)", bits as i64),
             (Name::Constant(bits), BOOL) => write!(f, "{}", bits & 1 == 1),
-            (Name::Constant(bits), scalar) => write!(f, "{}", (bits as i64) << (64 - scalar.bits()) >> (64 - scalar.bits())),
+            (Name::Constant(bits), scalar) => {
+                write!(f, "{}", (bits as i64) << (64 - scalar.bits()) >> (64 - scalar.bits()))
+            }
         }
     }
 }
@@ -200,7 +202,8 @@ impl<'w> Writer<'w> {
 
     pub fn variable(&'w self, scalar: Scalar, count: usize) -> Variable<'w> {
         let first = self.functions.borrow().last().expect("a function has begun")[0];
-        let address = self.write_at(first, || self.assign(Scalar::Pointer, 1, format_args!("alloca {}", VectorType(scalar, count))));
+        let address = self
+            .write_at(first, || self.assign(Scalar::Pointer, 1, format_args!("alloca {}", VectorType(scalar, count))));
         Variable { address, scalar, count }
     }
 
@@ -290,21 +293,36 @@ impl<'w> Lanes<'w> {
     pub fn shuffle(self, other: Option<Self>, picks: &[i64]) -> Self {
         let (writer, scalar) = (self.writer, self.scalar);
         if let [pick] = *picks {
-            let (source, lane) = other.filter(|_| pick >= self.count as i64).map_or((self, pick), |it| (it, pick - self.count as i64));
-            return if source.count == 1 { source } else { writer.assign(scalar, 1, format_args!("extractelement {source}, i32 {}", lane.max(0))) };
+            let (source, lane) =
+                other.filter(|_| pick >= self.count as i64).map_or((self, pick), |it| (it, pick - self.count as i64));
+            return if source.count == 1 {
+                source
+            } else {
+                writer.assign(scalar, 1, format_args!("extractelement {source}, i32 {}", lane.max(0)))
+            };
         } else if picks.iter().copied().eq(0..self.count as i64) {
             return self;
         } else if self.known().is_some() && other.is_none() {
             return Self { count: picks.len(), ..self };
         }
         let (of_type, mut mask) = (format!("<{} x {}>", self.count, VectorType(scalar, 1)), String::new());
-        let as_vector = |it: Self| if it.count > 1 { it } else { writer.assign(scalar, 1, format_args!("insertelement {of_type} poison, {it}, i32 0")) };
+        let as_vector = |it: Self| {
+            if it.count > 1 {
+                it
+            } else {
+                writer.assign(scalar, 1, format_args!("insertelement {of_type} poison, {it}, i32 0"))
+            }
+        };
         let (first, second) = (as_vector(self), other.map_or("poison".into(), |it| format!("{:#}", as_vector(it))));
         for pick in picks {
             let _ = if *pick < 0 { write!(mask, ", i32 poison") } else { write!(mask, ", i32 {pick}") };
         }
         let (count, mask) = (picks.len(), &mask[2..]);
-        writer.assign(scalar, count, format_args!("shufflevector {of_type} {first:#}, {of_type} {second}, <{count} x i32> <{mask}>"))
+        writer.assign(
+            scalar,
+            count,
+            format_args!("shufflevector {of_type} {first:#}, {of_type} {second}, <{count} x i32> <{mask}>"),
+        )
     }
 
     /// An instruction on two operands of one type.
@@ -335,7 +353,10 @@ impl<'w> Lanes<'w> {
 
     /// To an integer of another width.
     pub fn resize(self, scalar: Scalar, is_signed: bool) -> Self {
-        self.cast(if scalar.bits() < self.scalar.bits() { "trunc" } else { ["zext", "sext"][usize::from(is_signed)] }, scalar)
+        self.cast(
+            if scalar.bits() < self.scalar.bits() { "trunc" } else { ["zext", "sext"][usize::from(is_signed)] },
+            scalar,
+        )
     }
 
     pub fn to_bits(self) -> Self {
@@ -346,7 +367,11 @@ impl<'w> Lanes<'w> {
     pub fn intrinsic(self, name: &str, others: &[Self], flags: &str) -> Self {
         let count = others.iter().map(|it| it.count).fold(self.count, usize::max);
         let listed = Vec::from_iter([self].iter().chain(others).map(|it| it.spread(count).to_string())).join(", ");
-        self.writer.assign(self.scalar, count, format_args!("call {} @llvm.{name}({listed}{flags})", VectorType(self.scalar, count)))
+        self.writer.assign(
+            self.scalar,
+            count,
+            format_args!("call {} @llvm.{name}({listed}{flags})", VectorType(self.scalar, count)),
+        )
     }
 
     pub fn multiply_add(self, factor: Self, addend: Self) -> Self {
@@ -372,7 +397,11 @@ impl<'w> Lanes<'w> {
 
     /// Whether any lane of a mask is set.
     pub fn any(self) -> Self {
-        if self.count == 1 { self } else { self.writer.assign(BOOL, 1, format_args!("call i1 @llvm.vector.reduce.or({self})")) }
+        if self.count == 1 {
+            self
+        } else {
+            self.writer.assign(BOOL, 1, format_args!("call i1 @llvm.vector.reduce.or({self})"))
+        }
     }
 
     /// This address, `count` of `scalar` further on.
@@ -380,7 +409,11 @@ impl<'w> Lanes<'w> {
         if count.known() == Some(0) && count.count == 1 {
             return self;
         }
-        self.writer.assign(Scalar::Pointer, count.count, format_args!("getelementptr {}, {self}, {count}", VectorType(scalar, 1)))
+        self.writer.assign(
+            Scalar::Pointer,
+            count.count,
+            format_args!("getelementptr {}, {self}, {count}", VectorType(scalar, 1)),
+        )
     }
 }
 
@@ -403,6 +436,10 @@ impl ops::Neg for Lanes<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        if self.scalar.is_float() { self.writer.assign(self.scalar, self.count, format_args!("fneg {self}")) } else { self.integer(0) - self }
+        if self.scalar.is_float() {
+            self.writer.assign(self.scalar, self.count, format_args!("fneg {self}"))
+        } else {
+            self.integer(0) - self
+        }
     }
 }

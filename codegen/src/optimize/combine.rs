@@ -62,8 +62,14 @@ fn gather(graph: &Graph, nodes: &[NodeId], sets: &Sets) -> Option<(Vec<NodeId>, 
     let mut pending = FxHashSet::from_iter(first.results.iter().copied());
     for &id in nodes[1..].iter().take(MOST_NODES_SEARCHED) {
         let node = &graph[id];
-        let is_stream = graph.communicates(node) && matches!(node.op, Op::Call(it) if !matches!(graph.calls[it], Work::Exchange(_)));
-        if node.op == Op::Exit || !node.op.blocks().is_empty() || is_stream || sets.contains_key(&id) || members.len() == MOST_MEMBERS {
+        let is_stream = graph.communicates(node)
+            && matches!(node.op, Op::Call(it) if !matches!(graph.calls[it], Work::Exchange(_)));
+        if node.op == Op::Exit
+            || !node.op.blocks().is_empty()
+            || is_stream
+            || sets.contains_key(&id)
+            || members.len() == MOST_MEMBERS
+        {
             break;
         } else if node.operands.iter().any(|operand| pending.contains(operand)) {
             dependents.push(id);
@@ -80,22 +86,32 @@ fn gather(graph: &Graph, nodes: &[NodeId], sets: &Sets) -> Option<(Vec<NodeId>, 
 }
 
 /// Each member's result, given their `operands` and the `root` that they share, if any.
-pub fn combine(builder: &mut Builder, members: &[NodeId], operands: &[Value], root: &[Value], manifest: &Manifest) -> Vec<Value> {
+pub fn combine(
+    builder: &mut Builder,
+    members: &[NodeId],
+    operands: &[Value],
+    root: &[Value],
+    manifest: &Manifest,
+) -> Vec<Value> {
     let model = candidate(builder, members[0]).expect("it was gathered");
     let size = || manifest.groupings[model.grouping].group_size(manifest.grid).expect("the groups have one size");
     let rows = |cut: Kind| if [cut, Kind::AllToAll].contains(&model.kind) { size() } else { 1 };
     let (rows_sent, rows_received) = (rows(Kind::ReduceScatter), rows(Kind::AllGather));
     let widths = Vec::from_iter(operands.iter().map(|operand| builder[*operand].count() / rows_sent));
-    let pieces = Vec::from_iter(operands.iter().zip(&widths).map(|(it, width)| builder.reshape(*it, &[rows_sent, *width])));
+    let pieces =
+        Vec::from_iter(operands.iter().zip(&widths).map(|(it, width)| builder.reshape(*it, &[rows_sent, *width])));
     let packed = builder.concatenate(&pieces, 1);
     let received = Type::new(builder[packed].element, &[rows_received, widths.iter().sum()]);
     let counts = [&builder[packed], &received].map(|it| it.bytes() / model.scalar.bytes());
     let operand = format!("{} tensors", members.len());
-    let whole = builder.call(Work::Exchange(Transfer { counts, operand, ..model }), &[&[packed], root].concat(), &[received])[0];
+    let whole =
+        builder.call(Work::Exchange(Transfer { counts, operand, ..model }), &[&[packed], root].concat(), &[received])
+            [0];
     let mut end = 0;
     let part = |(member, width): (&NodeId, usize)| {
         end += width;
-        let (columns, shape) = (builder.slice(whole, 1, end - width..end), builder[builder[*member].results[0]].shape.clone());
+        let (columns, shape) =
+            (builder.slice(whole, 1, end - width..end), builder[builder[*member].results[0]].shape.clone());
         builder.reshape(columns, &shape)
     };
     members.iter().zip(widths).map(part).collect()

@@ -6,7 +6,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub fn ranks_can_diverge(graph: &Graph, function: BlockId, manifest: &Manifest) -> bool {
     let transfer = |op: &Op| match op {
-        Op::Call(call) => if let Work::Exchange(transfer) = &graph.calls[*call] { Some(transfer) } else { None },
+        Op::Call(call) => {
+            if let Work::Exchange(transfer) = &graph.calls[*call] {
+                Some(transfer)
+            } else {
+                None
+            }
+        }
         _ => None,
     };
     let nodes = Vec::from_iter(graph.walk(function).into_iter().map(|node| &graph[node]));

@@ -33,7 +33,8 @@ impl Liveness {
                 marker.loops.extend(graph[block].parameters.iter().enumerate().map(|(at, it)| (*it, (node, at))));
             }
         }
-        let is_exchange = |node: NodeId| matches!(graph[node].op, Op::Call(it) if matches!(graph.calls[it], Work::Exchange(_)));
+        let is_exchange =
+            |node: NodeId| matches!(graph[node].op, Op::Call(it) if matches!(graph.calls[it], Work::Exchange(_)));
         let is_effect = |node: &NodeId| graph.communicates(&graph[*node]) && (keeps_exchanges || !is_exchange(*node));
         nodes.into_iter().filter(is_effect).for_each(|node| marker.mark_node(node));
         while let Some(value) = marker.pending.pop() {
@@ -109,7 +110,8 @@ impl Marker<'_> {
                 let exit = graph[*body].nodes.iter().find(|inner| graph[**inner].op == Op::Exit);
                 self.mark_node(*exit.expect("a loop has an exit"));
             }
-            Op::Reduce { fold: Fold::Block { block, .. }, .. } | Op::Update { fold: Some(Fold::Block { block, .. }), .. } => {
+            Op::Reduce { fold: Fold::Block { block, .. }, .. }
+            | Op::Update { fold: Some(Fold::Block { block, .. }), .. } => {
                 self.pending.extend(graph[node].operands.iter().chain(&graph[*block].yields));
             }
             _ => self.pending.extend(&graph[node].operands),

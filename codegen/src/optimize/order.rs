@@ -40,7 +40,12 @@ impl Sorter<'_> {
         let mut names = Vec::from_iter(arrays.filter(|array| !self.graph[*array].fits_registers()));
         let mut seen = FxHashSet::default();
         while let Some(name) = names.pop() {
-            names.extend(self.graph.definition(name).filter(|it| self.graph.renames(it) && seen.insert(it.operands[0])).map(|it| it.operands[0]));
+            names.extend(
+                self.graph
+                    .definition(name)
+                    .filter(|it| self.graph.renames(it) && seen.insert(it.operands[0]))
+                    .map(|it| it.operands[0]),
+            );
             for reader in self.users.get(&name).cloned().unwrap_or_default() {
                 if self.graph[reader].op.is_free() {
                     names.extend(self.graph[reader].results.iter().filter(|it| seen.insert(**it)));

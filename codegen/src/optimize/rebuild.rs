@@ -1,6 +1,10 @@
 //! Builds the live part of a function again, so that the builder simplifies it with all that is known by now.
 
-use super::{combine::{Sets, combine}, liveness::Liveness, trips::trip_count};
+use super::{
+    combine::{Sets, combine},
+    liveness::Liveness,
+    trips::trip_count,
+};
 use crate::{
     build::Builder,
     element::Element,
@@ -81,11 +85,24 @@ impl Rebuilder<'_> {
             Op::Private => operands[0],
             Op::Reduce { axes, fold, parts } => {
                 let fold = self.fold(fold);
-                return self.builder.reduce_in_parts(&operands[..count], &operands[count..2 * count], &axes, fold, parts);
+                return self.builder.reduce_in_parts(
+                    &operands[..count],
+                    &operands[count..2 * count],
+                    &axes,
+                    fold,
+                    parts,
+                );
             }
             Op::Update { strides, fold, is_disjoint } => {
                 let (fold, places) = (fold.map(|it| self.fold(it)), [operands[2 * count], operands[2 * count + 1]]);
-                return self.builder.update(&operands[..count], &operands[count..2 * count], places, &strides, fold, is_disjoint);
+                return self.builder.update(
+                    &operands[..count],
+                    &operands[count..2 * count],
+                    places,
+                    &strides,
+                    fold,
+                    is_disjoint,
+                );
             }
             Op::Call(call) => return self.builder.call(self.builder.calls[call].clone(), &operands, &types),
             op @ (Op::Undefined | Op::Barrier | Op::Exit) => return self.builder.pinned(op, &operands, &types),
@@ -96,7 +113,8 @@ impl Rebuilder<'_> {
     fn combine(&mut self, members: &[NodeId], first: &Node) {
         if !members.is_empty() {
             let nodes = members.iter().map(|member| &self.builder[*member]);
-            let (operands, results): (Vec<_>, Vec<_>) = nodes.map(|it| (self.renamed[&it.operands[0]], it.results[0])).unzip();
+            let (operands, results): (Vec<_>, Vec<_>) =
+                nodes.map(|it| (self.renamed[&it.operands[0]], it.results[0])).unzip();
             let root = self.new_names(&first.operands[1..]);
             let parts = combine(self.builder, members, &operands, &root, self.options.manifest);
             self.rename(&results, parts);
@@ -114,18 +132,23 @@ impl Rebuilder<'_> {
     fn contracted(&mut self, node: &Node) -> Option<Value> {
         let Op::Elementwise(op @ (ScalarOp::Add | ScalarOp::Subtract)) = node.op else { return None };
         let builder = &mut *self.builder;
-        (self.options.contracts && matches!(builder[node.results[0]].element, Element::F32 | Element::F64)).then_some(())?;
-        let product = |side: usize| builder.definition(node.operands[side]).filter(|it| it.op == Op::Elementwise(ScalarOp::Multiply));
+        (self.options.contracts && matches!(builder[node.results[0]].element, Element::F32 | Element::F64))
+            .then_some(())?;
+        let product = |side: usize| {
+            builder.definition(node.operands[side]).filter(|it| it.op == Op::Elementwise(ScalarOp::Multiply))
+        };
         let (side, factors) = match [product(0), product(1)] {
             [Some(left), None] => (0, &left.operands),
             [None, Some(right)] => (1, &right.operands),
             _ => return None,
         };
         let depth = |value: Value| builder.values[value.0 as usize].depth;
-        (self.liveness.is_used_once(node.operands[side]) && depth(node.operands[side]) == depth(node.results[0])).then_some(())?;
+        (self.liveness.is_used_once(node.operands[side]) && depth(node.operands[side]) == depth(node.results[0]))
+            .then_some(())?;
         let mut terms = [factors[0], factors[1], node.operands[1 - side]].map(|it| self.renamed[&it]);
         if op == ScalarOp::Subtract {
-            let smaller = usize::from(builder[builder.source(terms[1])].count() < builder[builder.source(terms[0])].count());
+            let smaller =
+                usize::from(builder[builder.source(terms[1])].count() < builder[builder.source(terms[0])].count());
             let negated = if side == 0 { 2 } else { smaller };
             terms[negated] = builder.apply(ScalarOp::Negate, &[terms[negated]]);
         }
@@ -142,7 +165,8 @@ impl Rebuilder<'_> {
         let pick = |values: &[Value], positions: &[usize]| Vec::from_iter(positions.iter().map(|it| values[*it]));
         let needed = self.needed(node);
         self.rename(&pick(&old.parameters, &needed), self.new_names(&pick(&node.operands, &needed)));
-        let (constant, state): (Vec<_>, Vec<_>) = needed.iter().partition(|it| old.parameters[**it] == old.yields[**it]);
+        let (constant, state): (Vec<_>, Vec<_>) =
+            needed.iter().partition(|it| old.parameters[**it] == old.yields[**it]);
         self.rename(&pick(&node.results, &constant), self.new_names(&pick(&node.operands, &constant)));
 
         let [parameters, yields] = [&old.parameters, &old.yields].map(|values| pick(values, &state));
@@ -169,7 +193,9 @@ impl Rebuilder<'_> {
         let graph = &self.builder.graph;
         let nodes = || graph[body].nodes.iter().map(|node| &graph[*node]);
         // What the test of a loop does happens once more than it has trips.
-        let test_is_pure = nodes().take_while(|node| node.op != Op::Exit).all(|it| it.op.blocks().is_empty() && !graph.communicates(it));
+        let test_is_pure = nodes()
+            .take_while(|node| node.op != Op::Exit)
+            .all(|it| it.op.blocks().is_empty() && !graph.communicates(it));
         let is_elementwise = |node: &Node| match node.op {
             Op::View(_) => graph[node.operands[0]].fits_registers(),
             _ => matches!(node.op, Op::Elementwise(_) | Op::Exit),

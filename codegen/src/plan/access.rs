@@ -37,7 +37,8 @@ impl Accesses {
             return known.clone();
         }
         let shape = &graph[value].shape;
-        let along = |axis| Access { kind: Kind::Position, strides: (0..shape.len()).map(|it| i64::from(it == axis)).collect() };
+        let along =
+            |axis| Access { kind: Kind::Position, strides: (0..shape.len()).map(|it| i64::from(it == axis)).collect() };
         let mut all = Vec::new();
         match graph.definition(value).filter(|_| !is_leaf(value)) {
             _ if shape.is_empty() => {}
@@ -45,16 +46,21 @@ impl Accesses {
             Some(node) => match &node.op {
                 Op::Iota => all.push(along(0)),
                 Op::View(_) | Op::Reshape => {
-                    let (view, inner) = (graph.view_of(node).expect("it is one"), self.of(graph, node.operands[0], is_leaf));
+                    let (view, inner) =
+                        (graph.view_of(node).expect("it is one"), self.of(graph, node.operands[0], is_leaf));
                     all.extend(inner.iter().map(|it| Access { kind: it.kind, strides: view.pull(&it.strides) }));
                 }
                 Op::Take(strides) => {
                     let offsets = self.of(graph, node.operands[1], is_leaf);
-                    all.extend(offsets.iter().flat_map(|it| [it.clone(), Access { kind: Kind::Indirect, ..it.clone() }]));
+                    all.extend(
+                        offsets.iter().flat_map(|it| [it.clone(), Access { kind: Kind::Indirect, ..it.clone() }]),
+                    );
                     all.push(Access { kind: Kind::Read, strides: strides.clone() });
                 }
                 Op::Reduce { axes, .. } => {
-                    let kept = |it: &Access| (0..it.strides.len()).filter(|axis| !axes.contains(axis)).map(|axis| it.strides[axis]).collect();
+                    let kept = |it: &Access| {
+                        (0..it.strides.len()).filter(|axis| !axes.contains(axis)).map(|axis| it.strides[axis]).collect()
+                    };
                     let inner = self.of(graph, node.operands[0], is_leaf);
                     all.extend(inner.iter().map(|it| Access { kind: it.kind, strides: kept(it) }));
                 }

@@ -43,11 +43,15 @@ struct Buffer {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Scratch { offset: usize },
+    Scratch {
+        offset: usize,
+    },
     /// An argument's or a result's slot.
     Port(usize),
     /// A loop's name for a buffer of the block around it.
-    State { of: usize },
+    State {
+        of: usize,
+    },
 }
 
 struct Planner<'a> {
@@ -105,12 +109,16 @@ impl Layout {
     /// Buffers that are never needed at the same time share their bytes.
     fn pack_scratch(&mut self) {
         let scratch = (0..self.buffers.len()).filter(|it| matches!(self.buffers[*it].kind, Kind::Scratch { .. }));
-        let mut events = Vec::from_iter(scratch.flat_map(|it| [0, 1].map(|end| (self.buffers[it].times[end], end, it))));
+        let mut events =
+            Vec::from_iter(scratch.flat_map(|it| [0, 1].map(|end| (self.buffers[it].times[end], end, it))));
         events.sort_unstable();
         let mut free = RangeAllocator::new(0..usize::MAX / 2);
         for (_, end, index) in events {
             let buffer = &mut self.buffers[index];
-            let (Kind::Scratch { offset }, bytes) = (&mut buffer.kind, buffer.bytes.max(1).next_multiple_of(ALIGNMENT)) else { continue };
+            let (Kind::Scratch { offset }, bytes) = (&mut buffer.kind, buffer.bytes.max(1).next_multiple_of(ALIGNMENT))
+            else {
+                continue;
+            };
             if end == 0 {
                 *offset = free.allocate_range(bytes).expect("the translation bounds every size").start;
                 self.scratch_bytes = self.scratch_bytes.max(*offset + bytes);
@@ -124,7 +132,15 @@ impl Layout {
 pub fn assign(graph: &Graph, function: BlockId, body: &mut Body, donated: &[Value]) -> Layout {
     let (arguments, yields) = (&graph[function].parameters, &graph[function].yields);
     let (slots, overwritten) = (slot::PORTS + arguments.len() + yields.len(), BTreeSet::new());
-    let layout = Layout { buffers: Vec::new(), places: FxHashMap::default(), results: Vec::new(), overwritten, scratch_bytes: 0, slots, first_own_slot: slots };
+    let layout = Layout {
+        buffers: Vec::new(),
+        places: FxHashMap::default(),
+        results: Vec::new(),
+        overwritten,
+        scratch_bytes: 0,
+        slots,
+        first_own_slot: slots,
+    };
     let donated = Vec::from_iter((0..arguments.len()).filter(|position| donated.contains(&arguments[*position])));
     let mut planner = Planner { graph, layout, clock: 0, lent: arguments.len(), donated };
     let mut scope = planner.scope(body, yields, Vec::new());
@@ -146,7 +162,11 @@ pub fn assign(graph: &Graph, function: BlockId, body: &mut Body, donated: &[Valu
             }
             None => {
                 planner.touch(value);
-                body.moves.push(Move { from: planner.layout.place(value), to: start_of(planner.buffer(bytes, own)), bytes });
+                body.moves.push(Move {
+                    from: planner.layout.place(value),
+                    to: start_of(planner.buffer(bytes, own)),
+                    bytes,
+                });
                 Storage::New
             }
         };
@@ -201,7 +221,8 @@ impl Planner<'_> {
         };
         match step {
             Step::Nest(nest) => {
-                let arrays = if let Root::Update(node) = nest.root { &graph[node].operands[..nest.outputs.len()] } else { &[] };
+                let arrays =
+                    if let Root::Update(node) = nest.root { &graph[node].operands[..nest.outputs.len()] } else { &[] };
                 arrays.iter().copied().chain(nest.leaves.iter().map(|leaf| leaf.0)).collect()
             }
             Step::Alias(node) | Step::Call(node) => within(*node, &[]),
@@ -215,13 +236,16 @@ impl Planner<'_> {
     fn scope(&self, body: &Body, yields: &[Value], targets: Vec<Option<usize>>) -> Scope {
         let graph = self.graph;
         let mut last_uses = FxHashMap::from_iter(yields.iter().map(|value| (*value, AT_END)));
-        let mut wishes = FxHashMap::from_iter(yields.iter().zip(&targets).filter_map(|(value, it)| Some((*value, (*it)?))));
+        let mut wishes =
+            FxHashMap::from_iter(yields.iter().zip(&targets).filter_map(|(value, it)| Some((*value, (*it)?))));
         for (index, step) in body.steps.iter().enumerate().rev() {
             let (mut last, mut heirs) = (index + 1, Vec::new());
             match step {
                 Step::Alias(node) if !graph[*node].operands.is_empty() => {
                     last = last_uses.get(&graph[*node].results[0]).copied().unwrap_or(last);
-                    heirs.extend(graph.renames(&graph[*node]).then(|| (graph[*node].operands[0], graph[*node].results[0])));
+                    heirs.extend(
+                        graph.renames(&graph[*node]).then(|| (graph[*node].operands[0], graph[*node].results[0])),
+                    );
                 }
                 Step::Nest(Nest { root: Root::Update(node), .. }) | Step::While(node, _) | Step::Case(node, _) => {
                     heirs = graph.overwritten(&graph[*node]);
@@ -266,11 +290,16 @@ impl Planner<'_> {
     }
 
     fn allocate(&mut self, scope: &mut Scope, value: Value) -> usize {
-        let (bytes, is_free) = (self.graph[value].bytes(), |it: &usize| scope.owned.get(it).is_some_and(|last| *last < scope.step));
+        let (bytes, is_free) =
+            (self.graph[value].bytes(), |it: &usize| scope.owned.get(it).is_some_and(|last| *last < scope.step));
         // A result may as well be in an argument that has been given up.
-        let is_result = scope.targets.is_empty() && scope.last_uses.get(&value) == Some(&AT_END) && bytes >= FEWEST_BYTES_REUSED;
-        let spent = || self.donated.iter().copied().filter(|it| is_result && self.layout.buffers[*it].bytes == bytes).find(is_free);
-        let buffer = scope.wishes.get(&value).copied().filter(is_free).or_else(spent).unwrap_or_else(|| self.temporary(bytes));
+        let is_result =
+            scope.targets.is_empty() && scope.last_uses.get(&value) == Some(&AT_END) && bytes >= FEWEST_BYTES_REUSED;
+        let spent = || {
+            self.donated.iter().copied().filter(|it| is_result && self.layout.buffers[*it].bytes == bytes).find(is_free)
+        };
+        let buffer =
+            scope.wishes.get(&value).copied().filter(is_free).or_else(spent).unwrap_or_else(|| self.temporary(bytes));
         self.put(scope, value, buffer);
         buffer
     }
@@ -314,8 +343,11 @@ impl Planner<'_> {
         }
         let mut spent = Vec::from_iter(nest.leaves.iter().filter_map(|(leaf, _)| self.dying(scope, *leaf)));
         spent.retain(|buffer| {
-            let is_read_in_step = nest.leaves.iter().all(|(leaf, is_aligned)| *is_aligned || self.buffer_of(*leaf) != Some(*buffer));
-            is_read_in_step && !nest.loops.iter().any(|it| it.overlaps()) && (*buffer >= self.lent || self.donated.contains(buffer))
+            let is_read_in_step =
+                nest.leaves.iter().all(|(leaf, is_aligned)| *is_aligned || self.buffer_of(*leaf) != Some(*buffer));
+            is_read_in_step
+                && !nest.loops.iter().any(|it| it.overlaps())
+                && (*buffer >= self.lent || self.donated.contains(buffer))
         });
         spent.sort_unstable();
         spent.dedup();
@@ -323,7 +355,11 @@ impl Planner<'_> {
             let (bytes, wish) = (self.graph[output].bytes(), scope.wishes.get(&output));
             let suits = |buffer: &usize| match wish {
                 Some(wish) => wish == buffer,
-                None => bytes >= FEWEST_BYTES_REUSED && self.layout.buffers[*buffer].bytes == bytes && !scope.targets.contains(&Some(*buffer)),
+                None => {
+                    bytes >= FEWEST_BYTES_REUSED
+                        && self.layout.buffers[*buffer].bytes == bytes
+                        && !scope.targets.contains(&Some(*buffer))
+                }
             };
             match spent.iter().position(suits) {
                 Some(index) => self.put(scope, output, spent.remove(index)),
@@ -360,19 +396,23 @@ impl Planner<'_> {
         let mut targets = Vec::new();
         for &result in results {
             let taken = heirs.iter().find(|pair| pair.1 == result).and_then(|pair| self.dying(scope, pair.0));
-            targets.push((!graph[result].fits_registers()).then(|| match taken.filter(|it| !targets.contains(&Some(*it))) {
-                Some(buffer) => {
-                    self.put(scope, result, buffer);
-                    buffer
+            targets.push((!graph[result].fits_registers()).then(|| {
+                match taken.filter(|it| !targets.contains(&Some(*it))) {
+                    Some(buffer) => {
+                        self.put(scope, result, buffer);
+                        buffer
+                    }
+                    None => self.allocate(scope, result),
                 }
-                None => self.allocate(scope, result),
             }));
         }
         for (branch, block) in branches.iter_mut().zip(graph[node].op.blocks()) {
             let mut inner = self.scope(branch, &graph[*block].yields, targets.clone());
             inner.owned.extend(targets.iter().flatten().map(|buffer| (*buffer, 0)));
             for (value, last) in &inner.last_uses {
-                if let Some(owned) = self.buffer_of(*value).filter(|_| !results.contains(value)).and_then(|it| inner.owned.get_mut(&it)) {
+                if let Some(owned) =
+                    self.buffer_of(*value).filter(|_| !results.contains(value)).and_then(|it| inner.owned.get_mut(&it))
+                {
                     *owned = *last.max(owned);
                 }
             }
@@ -405,7 +445,13 @@ impl Planner<'_> {
     }
 
     /// Takes from `pending` the chains and the cycles of large buffers that can change places instead.
-    fn rotations(&mut self, pending: &mut Vec<(Value, usize)>, scope: &Scope, yields: &[Value], start: usize) -> Vec<Rotation> {
+    fn rotations(
+        &mut self,
+        pending: &mut Vec<(Value, usize)>,
+        scope: &Scope,
+        yields: &[Value],
+        start: usize,
+    ) -> Vec<Rotation> {
         let source = |&(value, target): &(Value, usize)| {
             let buffer = self.whole_buffer(value).filter(|buffer| scope.owned.contains_key(buffer))?;
             let is_yielded_once = yields.iter().filter(|it| self.buffer_of(**it) == Some(buffer)).count() == 1;
@@ -415,7 +461,8 @@ impl Planner<'_> {
         let mut rotations = Vec::new();
         // A chain starts at a buffer whose contents no other takes. What is left then are cycles.
         while let Some(&(any, _)) = sources.first() {
-            let first = sources.iter().map(|it| it.0).find(|head| sources.iter().all(|it| it.1 != *head)).unwrap_or(any);
+            let first =
+                sources.iter().map(|it| it.0).find(|head| sources.iter().all(|it| it.1 != *head)).unwrap_or(any);
             let mut buffers = vec![first];
             while let Some(link) = sources.iter().position(|it| Some(&it.0) == buffers.last()) {
                 buffers.push(sources.remove(link).1);

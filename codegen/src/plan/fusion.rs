@@ -146,35 +146,51 @@ impl Fusion {
         for node in nodes.iter().map(|node| &graph[*node]).filter(|node| can_fuse(graph, node)) {
             if node.op == Op::Reshape {
                 let (operand, view) = (node.operands[0], graph.view_of(node).expect("it is a reshape"));
-                let (shape, inner) = (&graph[operand].shape, accesses.of(graph, operand, &|it| is_always_stored(graph, it)));
+                let (shape, inner) =
+                    (&graph[operand].shape, accesses.of(graph, operand, &|it| is_always_stored(graph, it)));
                 let axes = Vec::from_iter((0..shape.len()).filter(|axis| shape[*axis] > 1));
                 let mut joined = axes.windows(2).filter(|pair| view.steps.iter().all(|step| step[pair[0]] == 0));
                 self.at(operand).is_leaf |= !joined.all(|pair| reads_as_one(&inner, [pair[0], pair[1]], shape));
             }
             let is_read = |it: Value| {
-                is_always_stored(graph, it) || (node.op == Op::Reshape && it == node.results[0] && self.is_leaf(node.operands[0]))
+                is_always_stored(graph, it)
+                    || (node.op == Op::Reshape && it == node.results[0] && self.is_leaf(node.operands[0]))
             };
             accesses.of(graph, node.results[0], &is_read);
         }
     }
 
     /// Gives the uses that evaluate the node, its own nest's among them.
-    fn decide(&mut self, graph: &Graph, id: NodeId, mut uses: Vec<Use>, positions: &Positions, sizes: &mut [usize]) -> Vec<Use> {
+    fn decide(
+        &mut self,
+        graph: &Graph,
+        id: NodeId,
+        mut uses: Vec<Use>,
+        positions: &Positions,
+        sizes: &mut [usize],
+    ) -> Vec<Use> {
         let (node, value) = (&graph[id], graph[id].results[0]);
-        let ((position, own_loop), deadline) = (positions.of_nodes[id.0 as usize], positions.deadlines[value.0 as usize]);
+        let ((position, own_loop), deadline) =
+            (positions.of_nodes[id.0 as usize], positions.deadlines[value.0 as usize]);
         let count = graph[value].count();
         let is_late = position < deadline && uses.iter().any(|it| positions.of_nodes[it.nest.0 as usize].0 >= deadline);
         let is_in_loop = uses.iter().any(|it| positions.of_nodes[it.nest.0 as usize].1 != own_loop);
         let is_reused = is_in_loop || uses.iter().any(|it| it.evaluations > count + count / 2);
-        let is_shared = uses.len() > MOST_COPIES || (uses.len() > 1 && uses.iter().map(|it| it.evaluations).sum::<usize>() > count);
+        let is_shared =
+            uses.len() > MOST_COPIES || (uses.len() > 1 && uses.iter().map(|it| it.evaluations).sum::<usize>() > count);
         let has_room = uses.iter().all(|it| sizes[it.nest.0 as usize] + it.copies <= MOST_NODES_IN_A_NEST);
 
-        let large = Vec::from_iter(node.operands.iter().filter(|it| graph[graph.source(**it)].count() >= count && !is_iota(graph, **it)));
-        let is_light = large.iter().map(|it| graph[**it].bytes()).sum::<usize>() <= graph[value].bytes() && uses.len() <= MOST_COPIES;
+        let large = Vec::from_iter(
+            node.operands.iter().filter(|it| graph[graph.source(**it)].count() >= count && !is_iota(graph, **it)),
+        );
+        let is_light = large.iter().map(|it| graph[**it].bytes()).sum::<usize>() <= graph[value].bytes()
+            && uses.len() <= MOST_COPIES;
         let is_worth_repeating = match node.op {
             Op::Elementwise(ScalarOp::Convert | ScalarOp::Bitcast) => is_light && (is_in_loop || !is_reused),
             Op::Elementwise(op) if op.cost() == 1 => is_light && (!is_reused || (large.is_empty() && count > 1 << 16)),
-            Op::Concatenate(_) => uses.len() <= 2 * MOST_COPIES && !is_in_loop && uses.iter().all(|it| it.evaluations <= 4 * count),
+            Op::Concatenate(_) => {
+                uses.len() <= 2 * MOST_COPIES && !is_in_loop && uses.iter().all(|it| it.evaluations <= 4 * count)
+            }
             _ => false,
         };
         let is_needed_whole = self.is_needed_whole(value);
@@ -209,9 +225,11 @@ impl Use {
             _ if !can_fuse(graph, node) => Self { evaluations: operand.count(), ..self },
             Op::View(_) | Op::Reshape => Self { path, ..self },
             // Along a short last axis, a piece is evaluated only in its own lanes.
-            Op::Concatenate(axis) if graph[node.results[0]].shape[axis..].iter().product::<usize>() <= 8 => {
-                Self { path, evaluations: self.evaluations * operand.shape[axis] / graph[node.results[0]].shape[axis], ..self }
-            }
+            Op::Concatenate(axis) if graph[node.results[0]].shape[axis..].iter().product::<usize>() <= 8 => Self {
+                path,
+                evaluations: self.evaluations * operand.shape[axis] / graph[node.results[0]].shape[axis],
+                ..self
+            },
             Op::Concatenate(_) => Self { path: FxBuildHasher.hash_one((path, id, position)), ..self },
             Op::Reduce { .. } => {
                 let terms = terms(graph, node);
@@ -230,13 +248,22 @@ impl Positions {
         for (position, &id) in nodes.iter().enumerate() {
             of_nodes[id.0 as usize].0 = position;
             let inner_loop = if matches!(graph[id].op, Op::While(_)) { Some(id) } else { of_nodes[id.0 as usize].1 };
-            graph[id].op.blocks().iter().flat_map(|it| &graph[*it].nodes).for_each(|it| of_nodes[it.0 as usize].1 = inner_loop);
+            graph[id]
+                .op
+                .blocks()
+                .iter()
+                .flat_map(|it| &graph[*it].nodes)
+                .for_each(|it| of_nodes[it.0 as usize].1 = inner_loop);
             graph[id].operands.iter().for_each(|operand| last_uses[operand.0 as usize] = position);
         }
         graph[function].yields.iter().for_each(|value| last_uses[value.0 as usize] = NEVER);
         for (position, &id) in nodes.iter().enumerate().rev() {
             let node = &graph[id];
-            let inside = if matches!(node.op, Op::Case(_)) { node.op.blocks().iter().map(|it| graph.walk(*it).len()).sum() } else { 0 };
+            let inside = if matches!(node.op, Op::Case(_)) {
+                node.op.blocks().iter().map(|it| graph.walk(*it).len()).sum()
+            } else {
+                0
+            };
             for (array, _) in graph.overwritten(node).into_iter().filter(|it| !graph[it.0].fits_registers()) {
                 if last_uses[array.0 as usize] <= position + inside {
                     overwrites[array.0 as usize] = position + inside + usize::from(inside > 0);

@@ -60,7 +60,12 @@ fn for_each_nest(body: &mut Body, visit: &mut impl FnMut(&mut Nest)) {
 impl Scheduler<'_> {
     fn body(&self, block: BlockId) -> Body {
         let (graph, fusion) = (self.graph, self.fusion);
-        let mut order = Order { turns: vec![(None, Vec::new())], made: FxHashMap::default(), readers: FxHashMap::default(), floor: 0 };
+        let mut order = Order {
+            turns: vec![(None, Vec::new())],
+            made: FxHashMap::default(),
+            readers: FxHashMap::default(),
+            floor: 0,
+        };
         for &id in &graph[block].nodes {
             let node = &graph[id];
             match &node.op {
@@ -73,7 +78,9 @@ impl Scheduler<'_> {
                 _ if !fusion.is_stored(node.results[0]) => {}
                 Op::Undefined => _ = order.append(Step::Alias(id), &node.results),
                 Op::Constant(_) => order.follow(Step::Alias(id), &[], &node.results),
-                _ if graph[node.results[0]].count() == 0 || (fusion.is_alias(graph, node) && fusion.is_stored(node.operands[0])) => {
+                _ if graph[node.results[0]].count() == 0
+                    || (fusion.is_alias(graph, node) && fusion.is_stored(node.operands[0])) =>
+                {
                     order.follow(Step::Alias(id), &node.operands, &node.results);
                 }
                 _ => order.place(graph, self.nest(id)),
@@ -88,11 +95,18 @@ impl Scheduler<'_> {
         let (count, is_small) = (node.results.len(), graph[node.results[0]].fits_registers());
         let (root, is_inline, operands) = match node.op {
             _ if can_fuse(graph, node) => (Root::Map, is_small, &node.results[..]),
-            Op::Update { .. } => (Root::Update(id), graph[node.operands[count]].fits_registers(), &node.operands[count..]),
-            _ => (Root::Reduce(id), is_small && graph[node.operands[0]].count() <= MOST_ELEMENTS_REDUCED_INLINE, &node.operands[..]),
+            Op::Update { .. } => {
+                (Root::Update(id), graph[node.operands[count]].fits_registers(), &node.operands[count..])
+            }
+            _ => (
+                Root::Reduce(id),
+                is_small && graph[node.operands[0]].count() <= MOST_ELEMENTS_REDUCED_INLINE,
+                &node.operands[..],
+            ),
         };
         let (outputs, location) = (node.results.clone(), node.location);
-        let mut nest = Nest { root, outputs, leaves: Vec::new(), cost: 1, is_inline, location, loops: Vec::new(), cycles: 0 };
+        let mut nest =
+            Nest { root, outputs, leaves: Vec::new(), cost: 1, is_inline, location, loops: Vec::new(), cycles: 0 };
         nest.is_inline &= nest.commutes(graph);
         if let Op::Reduce { fold: Fold::Block { block, .. }, .. } = node.op {
             nest.cost += graph[block].nodes.len();
@@ -116,7 +130,8 @@ impl Scheduler<'_> {
                     nest.cost += cost * copies;
                     node.operands.iter().take(is_take.into()).for_each(|array| nest.read(*array, false));
                     let operands = node.operands.iter().skip(is_take.into()).rev();
-                    pending.extend(operands.map(|operand| (*operand, is_aligned && (stays_aligned || is_take), copies)));
+                    pending
+                        .extend(operands.map(|operand| (*operand, is_aligned && (stays_aligned || is_take), copies)));
                 }
             }
         }

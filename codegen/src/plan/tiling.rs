@@ -74,11 +74,18 @@ impl Tiler {
         let (inputs, whole) = (nest.inputs(graph), &graph[nest.inputs(graph)[0]]);
         let shape = &whole.shape;
         let reduced = match nest.root {
-            Root::Reduce(node) => if let Op::Reduce { axes, .. } = &graph[node].op { &axes[..] } else { &[] },
+            Root::Reduce(node) => {
+                if let Op::Reduce { axes, .. } = &graph[node].op {
+                    &axes[..]
+                } else {
+                    &[]
+                }
+            }
             _ => &[],
         };
         let axes = (0..shape.len()).filter(|axis| shape[*axis] > 1);
-        let loops = axes.map(|axis| Loop { axis, length: shape[axis], tile: shape[axis], is_reduced: reduced.contains(&axis) });
+        let loops =
+            axes.map(|axis| Loop { axis, length: shape[axis], tile: shape[axis], is_reduced: reduced.contains(&axis) });
         if whole.count() == 1 || (nest.is_inline && !matches!(nest.root, Root::Update(_))) {
             (nest.loops, nest.cycles) = (loops.collect(), nest.cost as u64);
             return;
@@ -117,8 +124,10 @@ impl Tiler {
             let length = inner.length * joined.pop_if(is_one_with).map_or(1, |outer| outer.length);
             joined.push(Loop { length, ..inner });
         }
-        let along_loops = |it: &Access| Access { kind: it.kind, strides: joined.iter().map(|at| it.strides[at.axis]).collect() };
-        let values = nest.leaves.iter().map(|leaf| &leaf.0).filter(|leaf| graph[**leaf].count() > 1).chain(&nest.outputs);
+        let along_loops =
+            |it: &Access| Access { kind: it.kind, strides: joined.iter().map(|at| it.strides[at.axis]).collect() };
+        let values =
+            nest.leaves.iter().map(|leaf| &leaf.0).filter(|leaf| graph[**leaf].count() > 1).chain(&nest.outputs);
         let problem = Problem {
             accesses: accesses.iter().map(along_loops).collect(),
             rules: joined.iter().map(|it| rule[it.axis]).collect(),
@@ -127,7 +136,13 @@ impl Tiler {
             loops: joined.iter().map(|it| Loop { tile: 1, ..*it }).collect(),
         };
         let (loops, cycles) = self.solved.entry(problem).or_insert_with_key(Problem::solve).clone();
-        let bytes: usize = nest.leaves.iter().map(|it| &it.0).chain(&nest.outputs).map(|it| graph[*it].bytes().min(8 * whole.count())).sum();
+        let bytes: usize = nest
+            .leaves
+            .iter()
+            .map(|it| &it.0)
+            .chain(&nest.outputs)
+            .map(|it| graph[*it].bytes().min(8 * whole.count()))
+            .sum();
         (nest.loops, nest.cycles) = (loops, cycles.max(bytes as u64 / 32));
     }
 }
@@ -182,7 +197,8 @@ impl Problem {
         // A longer body takes longer to compile, so it has to gain something.
         let (mut each_trip, mut each_result) = (1.0 + registers * self.cost as f32 * (0.4 + 0.02 * registers), 0.0);
         for access in &self.accesses {
-            let offset = |lane: usize| positions.iter().zip(&access.strides).map(|(at, stride)| at[lane] * stride).sum();
+            let offset =
+                |lane: usize| positions.iter().zip(&access.strides).map(|(at, stride)| at[lane] * stride).sum();
             let mut offsets = Vec::<i64>::from_iter((0..lanes).map(offset));
             let is_uniform = offsets.iter().all(|offset| *offset == 0);
             match access.kind {
@@ -190,13 +206,15 @@ impl Problem {
                     offsets.sort_unstable();
                     offsets.dedup();
                     let runs = offsets.chunk_by(|a, b| a + 1 == *b).map(|run| run.len());
-                    let stores: usize = runs.map(|run| run / self.width + (run % self.width).count_ones() as usize).sum();
+                    let stores: usize =
+                        runs.map(|run| run / self.width + (run % self.width).count_ones() as usize).sum();
                     each_result += 1.5 * stores as f32 - 0.5 * registers.min(stores as f32);
                 }
                 _ if is_uniform => each_trip += 0.3,
                 Kind::Indirect => each_trip += 1.5 * lanes as f32,
                 Kind::Position => {
-                    let is_fixed = loops.iter().zip(&access.strides).all(|(it, stride)| *stride == 0 || it.trips() == 1);
+                    let is_fixed =
+                        loops.iter().zip(&access.strides).all(|(it, stride)| *stride == 0 || it.trips() == 1);
                     each_trip += registers * if is_fixed { 0.3 } else { 1.5 };
                 }
                 Kind::Read => {
@@ -205,8 +223,12 @@ impl Problem {
                         each_trip += if is_run { 0.5 } else { 1.2 * windows(part, self.width).len() as f32 };
                     }
                     // What strides through memory uses only part of each cache line that it fetches.
-                    let innermost = loops.iter().rposition(|it| it.trips() > 1 && (it.is_reduced || count(true, |it| it.trips()) == 1.0));
-                    if innermost.is_some_and(|at| (access.strides[at] * loops[at].tile as i64).abs() > 8 * self.width as i64) {
+                    let innermost = loops
+                        .iter()
+                        .rposition(|it| it.trips() > 1 && (it.is_reduced || count(true, |it| it.trips()) == 1.0));
+                    if innermost
+                        .is_some_and(|at| (access.strides[at] * loops[at].tile as i64).abs() > 8 * self.width as i64)
+                    {
                         each_trip += 1.0 + windows(&offsets, self.width).len() as f32;
                     }
                 }
@@ -214,7 +236,8 @@ impl Problem {
         }
         if loops.iter().any(|it| it.is_reduced) {
             each_trip = each_trip.max(LATENCY);
-            each_result += 2.0 * registers.min(count(true, |it| it.tile) - 1.0) + 3.0 * count(true, |it| it.tile).log2();
+            each_result +=
+                2.0 * registers.min(count(true, |it| it.tile) - 1.0) + 3.0 * count(true, |it| it.tile).log2();
         }
         count(false, |it| it.trips()) * (each_result + each_trip * count(true, |it| it.trips()))
     }

@@ -122,7 +122,11 @@ impl<'c> Op<'c> {
         let of_type = Type::parse(self.context, &format!("tensor<{}xi8>", bytes.len())).expect("it is a builtin type");
         // SAFETY: the type has as many bytes, which are copied.
         let dense = unsafe {
-            Attribute::from_raw(mlir_sys::mlirDenseElementsAttrRawBufferGet(of_type.to_raw(), bytes.len(), bytes.as_ptr().cast()))
+            Attribute::from_raw(mlir_sys::mlirDenseElementsAttrRawBufferGet(
+                of_type.to_raw(),
+                bytes.len(),
+                bytes.as_ptr().cast(),
+            ))
         };
         self.set_attribute(name, dense);
     }

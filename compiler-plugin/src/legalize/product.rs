@@ -66,7 +66,8 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
 
 /// The loops of a product, with the shapes in which they see its operands and its result.
 pub fn loops_of(op: Op) -> Option<([Vec<usize>; 3], Vec<Loop>)> {
-    let mut stored = [op.tensor(0), op.tensor(1), op.declared(0)].map(|it| Stored { shape: it.shape(), axes: (0..it.rank()).collect() });
+    let mut stored = [op.tensor(0), op.tensor(1), op.declared(0)]
+        .map(|it| Stored { shape: it.shape(), axes: (0..it.rank()).collect() });
     let loops = if op.is(CONVOLUTION) { convolution_loops(op, &mut stored)? } else { dot_loops(op, &stored) };
     Some((stored.map(|it| it.shape), loops))
 }

@@ -68,17 +68,21 @@ pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], 
         "compare" => {
             let direction = DIRECTIONS.iter().find(|it| op.case("comparison_direction").as_deref() == Some(it.0))?.1;
             let is_total = builder[x[0]].element.is_float() && op.case("compare_type").as_deref() == Some("TOTALORDER");
-            let [x, y] = [x, y].map(|it| Vec::from_iter(it.iter().map(|it| if is_total { rank(builder, *it) } else { *it })));
+            let [x, y] =
+                [x, y].map(|it| Vec::from_iter(it.iter().map(|it| if is_total { rank(builder, *it) } else { *it })));
             vec![compare(builder, direction, &x, &y)]
         }
         "convert" => convert(builder, x, result),
         "bitcast_convert" => {
             let (packed, wanted) = (pack(builder, x), result.packed());
-            let cast = if builder[packed].element.bits() == element.bits() && builder[packed].shape.len() <= wanted.shape.len() {
+            let cast = if builder[packed].element.bits() == element.bits()
+                && builder[packed].shape.len() <= wanted.shape.len()
+            {
                 let cast = builder.bitcast(packed, element);
                 Some(cast).filter(|_| x.len() == result.parts().len())?
             } else {
-                (builder[packed].element.bits().min(element.bits()) >= 8).then(|| builder.reinterpret(packed, wanted))?
+                (builder[packed].element.bits().min(element.bits()) >= 8)
+                    .then(|| builder.reinterpret(packed, wanted))?
             };
             result.unpack(builder, cast)
         }
@@ -86,9 +90,14 @@ pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], 
         "imag" => vec![x.get(1).copied().unwrap_or_else(|| zeros_like(builder, x[0]))],
         "complex" => vec![x[0], y[0]],
         "reduce_precision" => {
-            let [exponent_bits, mantissa_bits] = [op.integer("exponent_bits")?, op.integer("mantissa_bits")?].map(|it| it as u32);
-            let keeps_range = matches!(element, Element::Narrow(Format { exponent_bits: own, .. }) if exponent_bits >= own.into());
-            vec![builder.apply(ReducePrecision { exponent_bits: if keeps_range { u32::MAX } else { exponent_bits }, mantissa_bits }, x)]
+            let [exponent_bits, mantissa_bits] =
+                [op.integer("exponent_bits")?, op.integer("mantissa_bits")?].map(|it| it as u32);
+            let keeps_range =
+                matches!(element, Element::Narrow(Format { exponent_bits: own, .. }) if exponent_bits >= own.into());
+            vec![builder.apply(
+                ReducePrecision { exponent_bits: if keeps_range { u32::MAX } else { exponent_bits }, mantissa_bits },
+                x,
+            )]
         }
         _ => arithmetic(builder, PLAIN.iter().find(|it| it.0 == name)?.1, operands)?,
     })
@@ -111,7 +120,11 @@ fn zeros_like(builder: &mut Builder, model: Value) -> Value {
 }
 
 fn select(builder: &mut Builder, choice: Value, if_true: &[Value], if_false: &[Value]) -> Parts {
-    if_true.iter().zip(if_false).map(|(if_true, if_false)| builder.apply(Select, &[choice, *if_true, *if_false])).collect()
+    if_true
+        .iter()
+        .zip(if_false)
+        .map(|(if_true, if_false)| builder.apply(Select, &[choice, *if_true, *if_false]))
+        .collect()
 }
 
 /// A signed integer that is ordered as the float is in the total order.
@@ -130,7 +143,8 @@ fn compare(builder: &mut Builder, direction: Direction, x: &[Value], y: &[Value]
     if x.len() == 1 {
         return first;
     }
-    let (is_tied, second) = (builder.apply(Compare(Eq), &[x[0], y[0]]), builder.apply(Compare(direction), &[x[1], y[1]]));
+    let (is_tied, second) =
+        (builder.apply(Compare(Eq), &[x[0], y[0]]), builder.apply(Compare(direction), &[x[1], y[1]]));
     builder.apply(Select, &[is_tied, second, first])
 }
 
@@ -143,7 +157,8 @@ fn arithmetic(builder: &mut Builder, op: ScalarOp, operands: &[Parts]) -> Option
     let function = match op {
         Add | Subtract | Negate => return Some((0..2).map(|it| builder.apply(op, &part(it))).collect()),
         Multiply => {
-            let [real, both, first, second] = [[0, 0], [1, 1], [0, 1], [1, 0]].map(|[a, b]| builder.apply(Multiply, &[x[a], y[b]]));
+            let [real, both, first, second] =
+                [[0, 0], [1, 1], [0, 1], [1, 0]].map(|[a, b]| builder.apply(Multiply, &[x[a], y[b]]));
             return Some(vec![builder.apply(Subtract, &[real, both]), builder.apply(Add, &[first, second])]);
         }
         Maximum | Minimum => {

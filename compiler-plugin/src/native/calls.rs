@@ -30,7 +30,8 @@ pub fn kernel(builder: &mut Builder, op: Op, operands: &[Parts], results: &[Desc
 
 pub fn complex_function(builder: &mut Builder, function: MathFunction, operands: &[Parts]) -> Option<Parts> {
     let part = operands.iter().flatten().map(|it| builder[*it].clone()).max_by_key(|it| it.shape.len())?;
-    let operands = Vec::from_iter(operands.iter().map(|parts| parts.iter().map(|it| builder.spread(*it, &part.shape)).collect()));
+    let operands =
+        Vec::from_iter(operands.iter().map(|parts| parts.iter().map(|it| builder.spread(*it, &part.shape)).collect()));
     let [real, complex] = match part.element {
         Element::F32 => [ElementType::F32, ElementType::Complex64],
         _ => [ElementType::F64, ElementType::Complex128],
@@ -46,7 +47,13 @@ pub fn complex_function(builder: &mut Builder, function: MathFunction, operands:
     call(builder, Work::Kernel(described), &operands, &[Described { part, is_complex }]).pop()
 }
 
-pub fn placeholder(builder: &mut Builder, op: Op, operands: &[Parts], results: &[Described], manifest: &Manifest) -> Option<Vec<Parts>> {
+pub fn placeholder(
+    builder: &mut Builder,
+    op: Op,
+    operands: &[Parts],
+    results: &[Described],
+    manifest: &Manifest,
+) -> Option<Vec<Parts>> {
     let work = match Placeholder::of(op)? {
         Placeholder::Exchange(it) => return Some(vec![exchange(builder, op, it, operands, &results[0], manifest)?]),
         Placeholder::ReplicaId => Work::ReplicaId,
@@ -59,7 +66,14 @@ pub fn placeholder(builder: &mut Builder, op: Op, operands: &[Parts], results: &
 }
 
 /// A channel splits and joins only along the leading axis.
-fn exchange(builder: &mut Builder, op: Op, it: Exchange, operands: &[Parts], result: &Described, manifest: &Manifest) -> Option<Parts> {
+fn exchange(
+    builder: &mut Builder,
+    op: Op,
+    it: Exchange,
+    operands: &[Parts],
+    result: &Described,
+    manifest: &Manifest,
+) -> Option<Parts> {
     let (mut sent, wanted, grouping) = (pack(builder, &operands[0]), result.packed(), &manifest.groupings[it.grouping]);
     let members = || grouping.group_size(manifest.grid).filter(|_| grouping.covers(manifest.grid));
     if wanted.count() == 0 {
@@ -68,8 +82,10 @@ fn exchange(builder: &mut Builder, op: Op, it: Exchange, operands: &[Parts], res
     }
     if let Some(axis) = it.split_axis {
         let (shape, members) = (builder[sent].shape.clone(), members()?);
-        let cut = builder.reshape(sent, &[&shape[..axis], &[members, shape[axis] / members], &shape[axis + 1..]].concat());
-        sent = builder.transpose(cut, &Vec::from_iter([axis].into_iter().chain((0..=shape.len()).filter(|it| *it != axis))));
+        let cut =
+            builder.reshape(sent, &[&shape[..axis], &[members, shape[axis] / members], &shape[axis + 1..]].concat());
+        sent = builder
+            .transpose(cut, &Vec::from_iter([axis].into_iter().chain((0..=shape.len()).filter(|it| *it != axis))));
     }
     let (mut received, mut order) = (wanted.shape.to_vec(), Vec::from_iter(0..wanted.shape.len()));
     if let Some(Join::Concatenate(axis)) = it.join {
@@ -77,9 +93,18 @@ fn exchange(builder: &mut Builder, op: Op, it: Exchange, operands: &[Parts], res
         received.insert(0, members()?);
         order = (1..=axis).chain([0]).chain(axis + 1..received.len()).collect();
     }
-    let (scalar, received) = (wire_scalar(&Shaped::of(op.operand(0)), it.unsigned)?.0, Type::new(wanted.element, &received));
+    let (scalar, received) =
+        (wire_scalar(&Shaped::of(op.operand(0)), it.unsigned)?.0, Type::new(wanted.element, &received));
     let (counts, operand) = ([builder[sent].count(), received.count()], op.operand(0).r#type().to_string());
-    let transfer = Transfer { kind: it.kind, grouping: it.grouping, reducer: it.reducer, scalar, counts, route: it.route, operand };
+    let transfer = Transfer {
+        kind: it.kind,
+        grouping: it.grouping,
+        reducer: it.reducer,
+        scalar,
+        counts,
+        route: it.route,
+        operand,
+    };
     let operands: Vec<Value> = [sent].into_iter().chain(operands.get(1).map(|root| root[0])).collect();
     let parts = builder.call(Work::Exchange(transfer), &operands, &[received])[0];
     let joined = builder.transpose(parts, &order);

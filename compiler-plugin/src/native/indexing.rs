@@ -23,11 +23,14 @@ fn clamped(builder: &mut Builder, mut index: Value, [least, greatest]: [i128; 2]
 /// The offset of the element at `starts` along `axes`.
 fn offset(builder: &mut Builder, starts: &[Value], axes: &[usize], shape: &[usize]) -> Value {
     let (element, apart) = (offset_type(shape), strides(shape));
-    starts.iter().zip(axes).filter(|(_, axis)| shape[**axis] > 1).fold(builder.scalar(element, 0), |sum, (start, axis)| {
-        let stride = builder.whole_number(element, apart[*axis].into());
-        let term = builder.apply(Multiply, &[*start, stride]);
-        builder.apply(Add, &[sum, term])
-    })
+    starts.iter().zip(axes).filter(|(_, axis)| shape[**axis] > 1).fold(
+        builder.scalar(element, 0),
+        |sum, (start, axis)| {
+            let stride = builder.whole_number(element, apart[*axis].into());
+            let term = builder.apply(Multiply, &[*start, stride]);
+            builder.apply(Add, &[sum, term])
+        },
+    )
 }
 
 /// Where a window of `lengths` starts along each of `axes`, once it has been moved inside the array.
@@ -43,7 +46,10 @@ pub fn dynamic_slice(builder: &mut Builder, array: &[Value], starts: &[Value], l
     let (shape, axes) = (builder[array[0]].shape.clone(), Vec::from_iter(0..lengths.len()));
     let starts = inside(builder, starts, &axes, lengths, &shape);
     if let Some(origin) = starts.iter().map(|start| Some(builder.integer(*start)? as i64)).collect::<Option<Vec<_>>>() {
-        return array.iter().map(|part| builder.view(*part, View { origin: origin.clone(), ..View::identity(axes.len()) }, lengths)).collect();
+        return array
+            .iter()
+            .map(|part| builder.view(*part, View { origin: origin.clone(), ..View::identity(axes.len()) }, lengths))
+            .collect();
     }
     let start = offset(builder, &starts, &axes, &shape);
     let offsets = builder.spread(start, lengths);
@@ -77,7 +83,8 @@ impl Layout {
         let starts = (0..windows.indexed_axes.len()).map(entry).collect();
         let listed = Vec::from_iter((0..slices.len()).filter(|axis| !windows.window_axes.contains(axis)));
         let (mut along, mut lengths) = (vec![None; slices.len()], vec![1; array_rank]);
-        let spanned = (0..array_rank).filter(|it| !windows.collapsed_axes.contains(it) && !windows.array_batch_axes.contains(it));
+        let spanned =
+            (0..array_rank).filter(|it| !windows.collapsed_axes.contains(it) && !windows.array_batch_axes.contains(it));
         for (axis, &own) in spanned.zip(&windows.window_axes) {
             (along[own], lengths[axis]) = (Some(axis), slices[own]);
         }
@@ -106,8 +113,16 @@ pub fn gather(builder: &mut Builder, op: Op, array: &[Value], indices: Value, sl
     array.iter().map(|part| builder.take(*part, offsets, &layout.strides(&shape))).collect()
 }
 
-pub fn scatter(builder: &mut Builder, op: Op, arrays: &[Value], indices: Value, updates: &[Value], fold: Option<Fold>) -> Parts {
-    let (windows, [shape, slices]) = (legalize::windows_of(op), [arrays[0], updates[0]].map(|it| builder[it].shape.clone()));
+pub fn scatter(
+    builder: &mut Builder,
+    op: Op,
+    arrays: &[Value],
+    indices: Value,
+    updates: &[Value],
+    fold: Option<Fold>,
+) -> Parts {
+    let (windows, [shape, slices]) =
+        (legalize::windows_of(op), [arrays[0], updates[0]].map(|it| builder[it].shape.clone()));
     if shape.contains(&0) || slices.contains(&0) {
         return arrays.to_vec();
     }
@@ -138,7 +153,8 @@ pub fn scatter(builder: &mut Builder, op: Op, arrays: &[Value], indices: Value, 
     let (last, first): (Vec<_>, Vec<_>) = (0..slices.len()).partition(is_shifted);
     let (order, apart) = ([first, last].concat(), layout.strides(&shape));
     let updates = Vec::from_iter(updates.iter().map(|update| builder.transpose(*update, &order)));
-    let (places, apart) = (places.map(|it| builder.transpose(it, &order)), Vec::from_iter(order.iter().map(|it| apart[*it])));
+    let (places, apart) =
+        (places.map(|it| builder.transpose(it, &order)), Vec::from_iter(order.iter().map(|it| apart[*it])));
     let is_disjoint = order.iter().find(|own| slices[**own] > 1).is_some_and(|own| layout.along[*own].is_some());
     builder.update(arrays, &updates, places, &apart, fold, is_disjoint)
 }

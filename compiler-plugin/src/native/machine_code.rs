@@ -31,7 +31,8 @@ pub fn compile(library: &Library, target: &Target) -> Result<Vec<u8>> {
         if modules.len() == 1 { Ok(bitcode) } else { link(compiler, &["-r"], &[bitcode], &object).map(|()| object) }
     };
     let inputs = thread::scope(|scope| {
-        let threads = Vec::from_iter(modules.iter().enumerate().map(|(number, text)| scope.spawn(move || prepare(number, text))));
+        let threads =
+            Vec::from_iter(modules.iter().enumerate().map(|(number, text)| scope.spawn(move || prepare(number, text))));
         threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect::<Result<Vec<_>>>()
     })?;
     let output = folder.path().join("code.so");
@@ -59,13 +60,23 @@ fn write_bitcode(compiler: &CompilerLibrary, text: &str, path: &Path) -> Result<
     unsafe {
         let context = transmute::<usize, extern "C" fn() -> Handle>(at(Hidden::CreateContext))();
         let wrap = transmute::<usize, extern "C" fn(*const u8, usize, *const c_char) -> Handle>(at(Hidden::WrapText));
-        let parse = transmute::<usize, extern "C" fn(Handle, Handle, *mut Handle, *mut *mut c_char) -> c_int>(at(Hidden::Parse));
+        let parse = transmute::<usize, extern "C" fn(Handle, Handle, *mut Handle, *mut *mut c_char) -> c_int>(at(
+            Hidden::Parse,
+        ));
         if parse(context, wrap(text.as_ptr(), text.len(), c"generated".as_ptr()), &mut module, &mut message) != 0 {
             return Err(format!("this is a bug in the plugin: {}", CStr::from_ptr(message).to_string_lossy()).into());
         }
         let (stream, none) = (stream.as_mut_ptr().cast(), ptr::null_mut());
-        transmute::<usize, extern "C" fn(Handle, c_int, bool, bool, c_int)>(at(Hidden::OpenStream))(stream, file.into_raw_fd(), true, false, 0);
-        transmute::<usize, extern "C" fn(Handle, Handle, bool, Handle, bool, Handle)>(at(Hidden::WriteBitcode))(module, stream, false, none, false, none);
+        transmute::<usize, extern "C" fn(Handle, c_int, bool, bool, c_int)>(at(Hidden::OpenStream))(
+            stream,
+            file.into_raw_fd(),
+            true,
+            false,
+            0,
+        );
+        transmute::<usize, extern "C" fn(Handle, Handle, bool, Handle, bool, Handle)>(at(Hidden::WriteBitcode))(
+            module, stream, false, none, false, none,
+        );
         transmute::<usize, extern "C" fn(Handle)>(at(Hidden::CloseStream))(stream);
         transmute::<usize, extern "C" fn(Handle)>(at(Hidden::DisposeContext))(context);
     }

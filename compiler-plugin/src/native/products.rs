@@ -10,8 +10,12 @@ pub fn translate(builder: &mut Builder, op: Op, operands: [Value; 2], result: &T
     let length = |it: &Loop| it.result.map_or_else(|| it.right.map_or(1, |axis| right[axis]), |axis| sums[axis]);
     kept.sort_by_key(|it| it.result);
     // Vectors run best along the last axis, so that should be one that is last in memory too.
-    let is_last = |axis: Option<usize>, shape: &[usize]| axis.is_some_and(|axis| shape[axis + 1..].iter().all(|it| *it == 1));
-    let last = kept.iter().rposition(|it| length(it) > 1).filter(|at| is_last(kept[*at].left, &left) || is_last(kept[*at].right, &right));
+    let is_last =
+        |axis: Option<usize>, shape: &[usize]| axis.is_some_and(|axis| shape[axis + 1..].iter().all(|it| *it == 1));
+    let last = kept
+        .iter()
+        .rposition(|it| length(it) > 1)
+        .filter(|at| is_last(kept[*at].left, &left) || is_last(kept[*at].right, &right));
     let first_term = last.unwrap_or(kept.len());
     let loops = [&kept[..first_term], &terms, &kept[first_term..]].concat();
 

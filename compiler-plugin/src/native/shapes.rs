@@ -10,7 +10,8 @@ pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], 
     let view = match name {
         "constant" => return constant(builder, op, result),
         "iota" => {
-            let (real, zero) = (builder.iota(*element, shape, op.integer("iota_dimension")? as usize), builder.scalar(*element, 0));
+            let (real, zero) =
+                (builder.iota(*element, shape, op.integer("iota_dimension")? as usize), builder.scalar(*element, 0));
             return Some([real, builder.spread(zero, shape)][..result.parts().len()].to_vec());
         }
         "get_dimension_size" => {
@@ -18,26 +19,45 @@ pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], 
             return Some(vec![builder.whole_number(*element, length as i128)]);
         }
         "reshape" => return Some(operands[0].iter().map(|part| builder.reshape(*part, shape)).collect()),
-        "transpose" => return operands[0].iter().map(|part| Some(builder.transpose(*part, &op.list("permutation")?))).collect(),
+        "transpose" => {
+            return operands[0].iter().map(|part| Some(builder.transpose(*part, &op.list("permutation")?))).collect();
+        }
         "concatenate" => {
             let pieces = |part: usize| Vec::from_iter(operands.iter().map(|operand| operand[part]));
-            return (0..operands[0].len()).map(|part| Some(builder.concatenate(&pieces(part), op.integer("dimension")? as usize))).collect();
+            return (0..operands[0].len())
+                .map(|part| Some(builder.concatenate(&pieces(part), op.integer("dimension")? as usize)))
+                .collect();
         }
         "pad" => {
-            let lists = [op.signed_list("edge_padding_low")?, op.signed_list("edge_padding_high")?, op.signed_list("interior_padding")?];
-            let edges = Vec::from_iter((0..rank).map(|it| Edges { low: lists[0][it], high: lists[1][it], interior: lists[2][it] as usize }));
-            return Some(operands[0].iter().zip(&operands[1]).map(|(part, fill)| pad(builder, *part, *fill, &edges)).collect());
+            let lists = [
+                op.signed_list("edge_padding_low")?,
+                op.signed_list("edge_padding_high")?,
+                op.signed_list("interior_padding")?,
+            ];
+            let edges = Vec::from_iter((0..rank).map(|it| Edges {
+                low: lists[0][it],
+                high: lists[1][it],
+                interior: lists[2][it] as usize,
+            }));
+            return Some(
+                operands[0].iter().zip(&operands[1]).map(|(part, fill)| pad(builder, *part, *fill, &edges)).collect(),
+            );
         }
         "broadcast_in_dim" => View::along(op.list("broadcast_dimensions")?.into_iter().map(Some), rank),
         "broadcast" => View::along((op.list("broadcast_sizes")?.len()..rank).map(Some), rank),
         "slice" => {
             let mut view = View { origin: op.signed_list("start_indices")?, ..View::identity(rank) };
-            op.signed_list("strides")?.into_iter().enumerate().for_each(|(axis, stride)| view.steps[axis][axis] = stride);
+            op.signed_list("strides")?
+                .into_iter()
+                .enumerate()
+                .for_each(|(axis, stride)| view.steps[axis][axis] = stride);
             view
         }
         "reverse" => {
             let mut view = View::identity(rank);
-            op.list("dimensions")?.into_iter().for_each(|axis| (view.origin[axis], view.steps[axis][axis]) = (shape[axis] as i64 - 1, -1));
+            op.list("dimensions")?
+                .into_iter()
+                .for_each(|axis| (view.origin[axis], view.steps[axis][axis]) = (shape[axis] as i64 - 1, -1));
             view
         }
         _ => return None,

@@ -29,9 +29,11 @@ pub fn translate(body: Block, builder: &mut Builder, manifest: &Manifest, refuse
     let mut this = Translator { builder, manifest, refused_types, values, types, locations };
     let ports = this.tensors(&body.arguments()).ok_or_else(|| obstacle(body.terminator()))?;
     let packed = this.builder.begin(&Vec::from_iter(ports.iter().map(Described::packed)));
-    let arguments = Vec::from_iter(ports.iter().zip(packed).flat_map(|(port, packed)| port.unpack(this.builder, packed)));
+    let arguments =
+        Vec::from_iter(ports.iter().zip(packed).flat_map(|(port, packed)| port.unpack(this.builder, packed)));
     this.block(body, &arguments)?;
-    let results = body.terminator().operands().iter().map(|result| pack(this.builder, &this.values[&result.id()])).collect();
+    let results =
+        body.terminator().operands().iter().map(|result| pack(this.builder, &this.values[&result.id()])).collect();
     Ok(this.builder.end(results))
 }
 
@@ -41,7 +43,10 @@ impl Translator<'_> {
         let key = of_type.to_raw().ptr as usize;
         if !self.types.contains_key(&key) {
             let described = match TupleType::try_from(of_type) {
-                Ok(tuple) => (0..tuple.type_count()).map(|it| self.described(tuple.r#type(it).ok()?)).collect::<Option<Vec<_>>>().map(|it| it.concat()),
+                Ok(tuple) => (0..tuple.type_count())
+                    .map(|it| self.described(tuple.r#type(it).ok()?))
+                    .collect::<Option<Vec<_>>>()
+                    .map(|it| it.concat()),
                 Err(_) => Described::parse(&of_type.to_string(), self.refused_types).map(|it| vec![it]),
             };
             self.types.insert(key, described);
@@ -72,7 +77,8 @@ impl Translator<'_> {
         self.bind(&block.arguments(), arguments).ok_or_else(|| obstacle(end))?;
         for &op in &ops[..ops.len() - 1] {
             self.locate(op);
-            let (name, operands) = (op.name(), Vec::from_iter(op.operands().iter().map(|it| self.values[&it.id()].clone())));
+            let (name, operands) =
+                (op.name(), Vec::from_iter(op.operands().iter().map(|it| self.values[&it.id()].clone())));
             let results = self.tensors(&op.results()).ok_or_else(|| obstacle(op))?;
             let parts = match op.blocks()[..] {
                 [] => self.plain(op, &name, &operands, &results),
@@ -96,47 +102,76 @@ impl Translator<'_> {
             let skipped = before.collect::<Option<Vec<_>>>()?.concat().iter().flat_map(Described::parts).count();
             return Some(operands[0][skipped..].to_vec());
         }
-        let (builder, shape) = (&mut *self.builder, results.first().map(|it| it.part.shape.clone()).unwrap_or_default());
+        let (builder, shape) =
+            (&mut *self.builder, results.first().map(|it| it.part.shape.clone()).unwrap_or_default());
         Some(match name {
             legalize::KERNEL_PLACEHOLDER => calls::kernel(builder, op, operands, results)?.concat(),
             placeholder::NAME => calls::placeholder(builder, op, operands, results, self.manifest)?.concat(),
             "stablehlo.tuple" => operands.concat(),
-            "stablehlo.optimization_barrier" => operands.concat().into_iter().map(|part| builder.barrier(part)).collect(),
-            "stablehlo.dynamic_slice" => indexing::dynamic_slice(builder, &operands[0], &operands[1..].concat(), &shape),
-            "stablehlo.dynamic_update_slice" => indexing::dynamic_update_slice(builder, &operands[0], &operands[1], &operands[2..].concat()),
+            "stablehlo.optimization_barrier" => {
+                operands.concat().into_iter().map(|part| builder.barrier(part)).collect()
+            }
+            "stablehlo.dynamic_slice" => {
+                indexing::dynamic_slice(builder, &operands[0], &operands[1..].concat(), &shape)
+            }
+            "stablehlo.dynamic_update_slice" => {
+                indexing::dynamic_update_slice(builder, &operands[0], &operands[1], &operands[2..].concat())
+            }
             "stablehlo.gather" => indexing::gather(builder, op, &operands[0], operands[1][0], &shape),
             "stablehlo.dot" | "stablehlo.dot_general" | "stablehlo.convolution" => {
                 vec![products::translate(builder, op, [operands[0][0], operands[1][0]], &results[0].part)?]
             }
             // The first pass on collectives makes these.
-            "arith.constant" if !op.result(0).r#type().is_tensor() => vec![builder.whole_number(results[0].part.element, op.integer("value")?.into())],
+            "arith.constant" if !op.result(0).r#type().is_tensor() => {
+                vec![builder.whole_number(results[0].part.element, op.integer("value")?.into())]
+            }
             "tensor.cast" | "tensor.from_elements" | "flow.tensor.splat" if operands.len() == 1 => {
                 operands[0].iter().map(|part| builder.spread(*part, &shape)).collect()
             }
             "tensor.extract" => {
-                let element = indexing::dynamic_slice(builder, &operands[0], &operands[1..].concat(), &vec![1; operands.len() - 1]);
+                let element = indexing::dynamic_slice(
+                    builder,
+                    &operands[0],
+                    &operands[1..].concat(),
+                    &vec![1; operands.len() - 1],
+                );
                 element.into_iter().map(|part| builder.reshape(part, &[])).collect()
             }
             "tensor.extract_slice" => {
                 let (lengths, mut dynamic) = (op.list("static_sizes")?, operands[1..].iter());
                 op.list("static_strides")?.iter().all(|stride| *stride == 1).then_some(())?;
-                let start = |it: i64| if it < 0 { Some(dynamic.next()?[0]) } else { Some(builder.whole_number(Element::I64, it.into())) };
+                let start = |it: i64| {
+                    if it < 0 { Some(dynamic.next()?[0]) } else { Some(builder.whole_number(Element::I64, it.into())) }
+                };
                 let starts = op.signed_list("static_offsets")?.into_iter().map(start).collect::<Option<Vec<_>>>()?;
                 let slice = indexing::dynamic_slice(builder, &operands[0], &starts, &lengths);
                 slice.into_iter().map(|part| builder.reshape(part, &shape)).collect()
             }
             _ => {
                 let (name, result) = (name.strip_prefix("stablehlo.")?, results.first()?);
-                shapes::translate(builder, op, name, operands, result).or_else(|| arithmetic::translate(builder, op, name, operands, result))?
+                shapes::translate(builder, op, name, operands, result)
+                    .or_else(|| arithmetic::translate(builder, op, name, operands, result))?
             }
         })
     }
 
-    fn with_regions(&mut self, op: Op, name: &str, blocks: &[Block], operands: &[Parts], results: &[Described]) -> Result<Option<Parts>> {
+    fn with_regions(
+        &mut self,
+        op: Op,
+        name: &str,
+        blocks: &[Block],
+        operands: &[Parts],
+        results: &[Described],
+    ) -> Result<Option<Parts>> {
         let (all, count) = (operands.concat(), results.len());
         let types = Vec::from_iter(results.iter().flat_map(Described::parts));
         let promoted = |this: &mut Self, first: usize| {
-            Vec::from_iter(operands[first..].iter().zip(results).flat_map(|(it, result)| arithmetic::convert(this.builder, it, result)))
+            Vec::from_iter(
+                operands[first..]
+                    .iter()
+                    .zip(results)
+                    .flat_map(|(it, result)| arithmetic::convert(this.builder, it, result)),
+            )
         };
         Ok(Some(match name {
             "stablehlo.while" => {
@@ -150,7 +185,9 @@ impl Translator<'_> {
                 let state = self.builder.begin(&[vec![self.builder[all[0]].clone()], types].concat());
                 let goes_on = self.builder.apply(ScalarOp::Compare(Direction::Lt), &[state[0], all[1]]);
                 self.builder.exit_unless(goes_on);
-                let next = [vec![self.builder.apply(ScalarOp::Add, &[state[0], all[2]])], self.block(blocks[0], &state)?].concat();
+                let next =
+                    [vec![self.builder.apply(ScalarOp::Add, &[state[0], all[2]])], self.block(blocks[0], &state)?]
+                        .concat();
                 self.end_loop(op, &[&all[..1], &all[3..]].concat(), &next).split_off(1)
             }
             "stablehlo.if" | "stablehlo.case" => {
@@ -166,8 +203,17 @@ impl Translator<'_> {
                 let index = self.builder.convert(all[0], Element::I32);
                 self.builder.case(index, branches)
             }
-            "stablehlo.map" if blocks[0].can_lift() && !blocks[0].ops().iter().any(|it| it.is("stablehlo.reshape") || it.is("stablehlo.broadcast_in_dim")) => {
-                self.block(blocks[0], &all)?.into_iter().map(|part| self.builder.spread(part, &types[0].shape)).collect()
+            "stablehlo.map"
+                if blocks[0].can_lift()
+                    && !blocks[0]
+                        .ops()
+                        .iter()
+                        .any(|it| it.is("stablehlo.reshape") || it.is("stablehlo.broadcast_in_dim")) =>
+            {
+                self.block(blocks[0], &all)?
+                    .into_iter()
+                    .map(|part| self.builder.spread(part, &types[0].shape))
+                    .collect()
             }
             "stablehlo.reduce" => {
                 let (inputs, starts, fold) = (promoted(self, 0), promoted(self, count), self.fold(op, blocks[0])?);
@@ -175,8 +221,11 @@ impl Translator<'_> {
                 self.builder.reduce(&inputs, &starts, &axes, fold)
             }
             "stablehlo.reduce_window" => {
-                let (inputs, starts, fold, window) = (promoted(self, 0), promoted(self, count), self.fold(op, blocks[0])?, Window::of(op));
-                let windows = Vec::from_iter(inputs.iter().zip(&starts).map(|(it, start)| self.windows(*it, *start, &window, &types[0].shape)));
+                let (inputs, starts, fold, window) =
+                    (promoted(self, 0), promoted(self, count), self.fold(op, blocks[0])?, Window::of(op));
+                let windows = Vec::from_iter(
+                    inputs.iter().zip(&starts).map(|(it, start)| self.windows(*it, *start, &window, &types[0].shape)),
+                );
                 self.builder.reduce(&windows, &starts, &Vec::from_iter(0..window.lengths.len()), fold)
             }
             "stablehlo.scatter" => {
@@ -205,11 +254,18 @@ impl Translator<'_> {
     }
 
     /// A view with the axes of a window, and then those along which the windows are listed.
-    fn windows(&mut self, input: codegen::Value, fill: codegen::Value, window: &Window, listed: &[usize]) -> codegen::Value {
+    fn windows(
+        &mut self,
+        input: codegen::Value,
+        fill: codegen::Value,
+        window: &Window,
+        listed: &[usize],
+    ) -> codegen::Value {
         let (rank, padded) = (listed.len(), shapes::pad(self.builder, input, fill, &window.edges));
         let mut view = View::along((0..rank).map(|_| None), 2 * rank);
         for axis in 0..rank {
-            (view.steps[axis][axis], view.steps[rank + axis][axis]) = (window.dilations[axis] as i64, window.strides[axis] as i64);
+            (view.steps[axis][axis], view.steps[rank + axis][axis]) =
+                (window.dilations[axis] as i64, window.strides[axis] as i64);
         }
         self.builder.view(padded, view, &[&window.lengths, listed].concat())
     }

@@ -24,15 +24,20 @@ pub fn obstacle(op: Op) -> Diagnostic {
 impl Described {
     /// From its text, such as `tensor<2xcomplex<f32>>`. `None` if it has one of the `refused` element types.
     pub fn parse(text: &str, refused: &[&str]) -> Option<Self> {
-        let (mut rest, mut shape) = (text.strip_prefix("tensor<").and_then(|it| it.strip_suffix('>')).unwrap_or(text), Vec::new());
-        while let Some((length, tail)) = rest.split_once('x').and_then(|(length, tail)| Some((length.parse().ok()?, tail))) {
+        let (mut rest, mut shape) =
+            (text.strip_prefix("tensor<").and_then(|it| it.strip_suffix('>')).unwrap_or(text), Vec::new());
+        while let Some((length, tail)) =
+            rest.split_once('x').and_then(|(length, tail)| Some((length.parse().ok()?, tail)))
+        {
             shape.push(length);
             rest = tail;
         }
         let part = rest.strip_prefix("complex<").and_then(|it| it.strip_suffix('>'));
         let name = Some(part.unwrap_or(rest)).filter(|name| !refused.contains(&name.trim_start_matches('u')))?;
         let element = if name == "index" { Element::I64 } else { Element::named(name)? };
-        shape.iter().try_fold(16, |bytes: usize, length: &usize| bytes.checked_mul(*length.max(&1)).filter(|it| *it < MOST_BYTES))?;
+        shape.iter().try_fold(16, |bytes: usize, length: &usize| {
+            bytes.checked_mul(*length.max(&1)).filter(|it| *it < MOST_BYTES)
+        })?;
         Some(Self { part: Type::new(element, &shape), is_complex: part.is_some() })
     }
 
@@ -46,7 +51,11 @@ impl Described {
     }
 
     pub fn unpack(&self, builder: &mut Builder, packed: Value) -> Parts {
-        if self.is_complex { (0..2).map(|part| builder.pick(packed, self.part.shape.len(), part)).collect() } else { vec![packed] }
+        if self.is_complex {
+            (0..2).map(|part| builder.pick(packed, self.part.shape.len(), part)).collect()
+        } else {
+            vec![packed]
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     ir::{Builder, Op, Result, Shaped, Value},
-    placeholder::{Exchange},
+    placeholder::Exchange,
 };
 use manifest::{Grouping, Kind, Manifest, Strategy, native::Route};
 use melior::ir::ValueLike;

@@ -8,7 +8,7 @@ pub mod numa;
 mod subnormals;
 
 pub use fork::Generation;
-pub use subnormals::keeping_subnormals;
+pub use subnormals::{flushing_subnormals, keeping_subnormals};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

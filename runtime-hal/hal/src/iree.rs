@@ -1,4 +1,4 @@
-//! The binding to IREE's C runtime. All of this crate's use of raw pointers is in here.
+//! The binding to IREE's C runtime. Raw pointers to its objects stay in here.
 //!
 //! The `extern "C"` functions fill IREE's vtables. IREE calls each with an object of the type that
 //! owns the vtable, and with arguments that are valid as its headers say. Their `unsafe` blocks
@@ -7,6 +7,7 @@
 mod allocator;
 mod buffer;
 mod channel;
+mod code;
 mod command_buffer;
 mod context;
 mod cpu_device;
@@ -23,7 +24,8 @@ mod streams;
 mod treatment;
 
 pub use buffer::{Access, BufferView};
+pub use code::Code;
 pub use context::Context;
 pub use device::Device;
 pub use driver::Driver;
-pub use program::{Export, Program};
+pub use program::Program;

@@ -39,6 +39,7 @@ mod declaration;
 mod error;
 mod host_streams;
 mod inbox;
+mod kernel_calls;
 
 mod iree;
 
@@ -46,6 +47,8 @@ mod module;
 mod options;
 mod running;
 mod tensor;
+
+mod native;
 
 mod local_rank;
 mod memory;

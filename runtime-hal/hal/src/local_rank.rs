@@ -6,6 +6,7 @@ use crate::{
     host_streams::{HostStreams, StreamError},
     iree::{Context, Device},
     module::{Function, Module, Port},
+    native::{Helpers, Instance},
     options::SessionOptions,
     tensor::{Tensor, TensorMut},
 };
@@ -25,8 +26,19 @@ impl HostStreams for NoStreams<'_> {
     }
 }
 
+/// What a module runs on. The rank keeps these for all its programs.
+pub(crate) enum Means {
+    Helpers(Rc<Helpers>),
+    Device(Rc<Device>),
+}
+
+enum Runner {
+    Native(Instance),
+    Vm(Context),
+}
+
 pub struct LocalRank {
-    context: Context,
+    runner: Runner,
     module: Module,
     world: Channel,
     log: Option<Arc<Log>>,
@@ -34,11 +46,24 @@ pub struct LocalRank {
 }
 
 impl LocalRank {
-    pub(crate) fn new(module: Module, device: Rc<Device>, world: Channel, options: SessionOptions) -> Result<Self> {
+    pub(crate) fn new(module: Module, means: Means, world: Channel, options: SessionOptions) -> Result<Self> {
         let log = options.times_computations.then(Arc::default);
-        let context = Context::new(device, module.program(), module.stored(), &world, log.clone())
-            .map_err(|error| module.explain(error))?;
-        let rank = Self { context, module, world, log, is_dispatched: options.is_dispatched };
+        let runner = match means {
+            Means::Helpers(helpers) => {
+                let (_, native, manifest) = module.native().expect("only such a module gets helpers");
+                Instance::new(native, manifest, &world, helpers, log.clone()).map(Runner::Native)
+            }
+            Means::Device(device) => {
+                Context::new(device, module.program(), module.stored(), &world, log.clone()).map(Runner::Vm)
+            }
+        };
+        let rank = Self {
+            runner: runner.map_err(|error| module.explain(error))?,
+            module,
+            world,
+            log,
+            is_dispatched: options.is_dispatched,
+        };
         rank.finish_invocation();
         Ok(rank)
     }
@@ -98,15 +123,30 @@ impl LocalRank {
             if needs_its_own { tensor.into_unshared(self.world.pool()) } else { Ok(tensor) }
         };
         let arguments = arguments.into_iter().zip(&function.arguments).map(prepare).collect::<Result<Vec<_>>>()?;
-        let views =
-            self.context.invoke(self.module.program(), function.ordinal, arguments.iter().map(Tensor::view), streams);
+        let results = match (&mut self.runner, self.module.native()) {
+            (Runner::Native(instance), Some(native)) => {
+                instance.invoke(native, function.ordinal, arguments, &self.world, streams)
+            }
+            (Runner::Vm(context), _) => {
+                let views = context.invoke(
+                    self.module.program(),
+                    function.ordinal,
+                    arguments.iter().map(Tensor::view),
+                    streams,
+                );
+                views.and_then(|all| {
+                    function.results.iter().zip(all).map(|(port, it)| Tensor::new(port.tensor.element, it)).collect()
+                })
+            }
+            (Runner::Native(_), None) => unreachable!("the module is the one that was loaded"),
+        };
         // Peers may be in the middle of a collective, and a failed one has already said why.
-        let views = views.map_err(|error| match format!("{}: {error}", self.world.rank()) {
+        let results = results.map_err(|error| match format!("{}: {error}", self.world.rank()) {
             message if self.is_dispatched => Error::Runtime(message),
             message => self.world.job().fail(message).into(),
         })?;
         self.finish_invocation();
-        function.results.iter().zip(views).map(|(port, view)| Tensor::new(port.tensor.element, view)).collect()
+        Ok(results)
     }
 
     /// Every rank's tensor, stacked along a new leading axis. They must all have one type and shape.

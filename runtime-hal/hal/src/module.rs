@@ -3,11 +3,13 @@
 use crate::{
     declaration,
     error::{Error, Result},
-    iree::{Export, Program},
+    iree::{Code, Program},
 };
 use collectives::Rank;
 use manifest::{
-    Grid, KernelCall, Manifest, NAMES_KEY, Name, Names, Ownership, REFLECTION_KEY, Sharding, Stored, Stream, TensorType,
+    Grid, KernelCall, Manifest, NAMES_KEY, Name, Names, Ownership, REFLECTION_KEY, Sharding, Stored, Stream,
+    TensorType,
+    native::{Native, NativeFunction},
 };
 use memmap2::MmapMut;
 use std::{collections::BTreeSet, fs::File, io, io::Read, path::Path, sync::Arc};
@@ -18,6 +20,8 @@ pub struct Module(Arc<Loaded>);
 
 struct Loaded {
     name: String,
+    /// `None` if IREE's VM runs it.
+    code: Option<Code>,
     program: Program,
     digest: u64,
     stored: Option<Stored>,
@@ -95,14 +99,17 @@ impl Module {
         let names = Some(program.attribute(NAMES_KEY)).filter(|text| !text.is_empty());
         let names = names.map(|text| Names::decode(&text)).transpose();
         let names = names.map_err(|error| Error::Module(format!("cannot load {name}: {error}")))?;
-        let names_of = |export: &Export| names.as_ref().filter(|_| export.name == "main");
-        let exports = program.exports()?.into_iter().filter(|export| !export.name.starts_with("__"));
-        let functions = exports
-            .map(|export| {
-                function(&export, stored.as_ref(), names_of(&export), digest).map_err(|reason| (export.name, reason))
-            })
-            .collect();
-        Ok(Self(Arc::new(Loaded { name, program, digest, stored, functions })))
+        let native = stored.as_ref().and_then(|stored| stored.native.as_ref());
+        let code = native.map(|native| Code::load(&program, native.functions.len())).transpose();
+        let code = code.map_err(|error| Error::Module(format!("{name} is damaged ({error}); compile it again")))?;
+        let describe = |(ordinal, name, types): Signature| match types {
+            Ok(types) => {
+                Ok(function(ordinal, &name, types, stored.as_ref(), names.as_ref().filter(|_| name == "main"), digest))
+            }
+            Err(reason) => Err((name, reason)),
+        };
+        let functions = signatures(&program, native)?.into_iter().map(describe).collect();
+        Ok(Self(Arc::new(Loaded { name, code, program, digest, stored, functions })))
     }
 
     pub fn name(&self) -> &str {
@@ -184,6 +191,11 @@ impl Module {
         self.0.digest
     }
 
+    pub(crate) fn native(&self) -> Option<(&Code, &Native, &Manifest)> {
+        let stored = self.stored()?;
+        Some((self.0.code.as_ref()?, stored.native.as_ref()?, &stored.manifest))
+    }
+
     pub(crate) fn program(&self) -> &Program {
         &self.0.program
     }
@@ -228,17 +240,33 @@ fn aligned(length: usize, fill: impl FnOnce(&mut [u8]) -> io::Result<()>) -> io:
     bytes.make_read_only()
 }
 
+/// A function's ordinal and name, and the types of its arguments and results, or why it cannot be called.
+type Signature = (usize, String, Result<[Vec<TensorType>; 2], String>);
+
+fn signatures(program: &Program, native: Option<&Native>) -> Result<Vec<Signature>> {
+    let Some(native) = native else {
+        let exports = program.exports()?.into_iter().filter(|export| !export.name.starts_with("__"));
+        return Ok(exports
+            .map(|export| (export.ordinal, export.name, declaration::parse(&export.declaration)))
+            .collect());
+    };
+    let types =
+        |it: &NativeFunction| [it.arguments.clone(), it.results.iter().map(|result| result.0.clone()).collect()];
+    Ok(native.functions.iter().enumerate().map(|(ordinal, it)| (ordinal, it.name.clone(), Ok(types(it)))).collect())
+}
+
 fn function(
-    export: &Export,
+    ordinal: usize,
+    name: &str,
+    [arguments, results]: [Vec<TensorType>; 2],
     stored: Option<&Stored>,
     names: Option<&Names>,
     module_digest: u64,
-) -> Result<Function, String> {
+) -> Function {
     let manifest = stored.map(|stored| &stored.manifest);
-    let ownership = stored.and_then(|stored| stored.ownership.get(&export.name));
+    let ownership = stored.and_then(|stored| stored.ownership.get(name));
     let (is_protected, ownership) = (ownership.is_some(), ownership.cloned().unwrap_or_default());
-    let [arguments, results] = declaration::parse(&export.declaration)?;
-    let shardings = manifest.and_then(|manifest| manifest.shardings.get(&export.name)).cloned().unwrap_or_default();
+    let shardings = manifest.and_then(|manifest| manifest.shardings.get(name)).cloned().unwrap_or_default();
     let ranks = manifest.map_or(0, |manifest| manifest.grid.fewest_ranks());
     let ports = |tensors: Vec<TensorType>, shardings: Vec<Option<Sharding>>, ownership: Ownership, names: &[Name]| {
         let shardings = shardings.into_iter().chain(std::iter::repeat(None));
@@ -256,7 +284,7 @@ fn function(
     let [argument_names, result_names] = names.map_or([&[][..]; 2], |it| [&it.arguments, &it.results]);
     let arguments = ports(arguments, shardings.arguments, ownership, argument_names);
     let results = ports(results, shardings.results, Ownership::default(), result_names);
-    Ok(Function { name: export.name.clone(), arguments, results, ordinal: export.ordinal, module_digest })
+    Function { name: name.into(), arguments, results, ordinal, module_digest }
 }
 
 /// Knows the features that generated code uses, and gives the rest the benefit of the doubt.

@@ -58,9 +58,21 @@ impl Tensor {
         if Arc::get_mut(&mut self.0).is_some_and(|contents| contents.view.is_sole_owner()) {
             return Ok(self);
         }
+        self.copied(pool)
+    }
+
+    pub(crate) fn copied(&self, pool: &Pool) -> Result<Self> {
         let mut copy = TensorMut::new(pool, self.element(), self.shape())?;
         copy.copy_from_slice(self.bytes());
         copy.freeze()
+    }
+
+    /// Its bytes, as a tensor of as many.
+    pub(crate) fn viewed_as(&self, element: ElementType, shape: &[usize]) -> Result<Self> {
+        if (element, shape) == (self.element(), self.shape()) {
+            return Ok(self.clone());
+        }
+        Self::new(element, self.view().reshaped(element.bytes(), shape)?)
     }
 
     /// Whether it is read-only even to a call that it is donated to, so that several ranks can use it at once.

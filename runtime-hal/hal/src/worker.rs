@@ -4,8 +4,9 @@ use crate::{
     error::Result,
     inbox,
     iree::{Device, Driver},
-    local_rank::LocalRank,
+    local_rank::{LocalRank, Means},
     module::Module,
+    native::Helpers,
     options::SessionOptions,
 };
 use collectives::{Channel, Crew, Rank};
@@ -34,6 +35,8 @@ pub struct Seat {
     pub programs: HashMap<u64, LocalRank>,
     /// By driver and worker count.
     devices: HashMap<(Driver, usize), Rc<Device>>,
+    /// By worker count.
+    helpers: HashMap<usize, Rc<Helpers>>,
 }
 
 impl Worker {
@@ -66,12 +69,19 @@ impl Seat {
         let workers = options.workers.map_or(world.cores(), usize::from);
         // Handing work to one worker only adds latency.
         let driver = options.driver.unwrap_or(if workers > 1 { Driver::LocalTask } else { Driver::LocalSync });
-        let device = match self.devices.entry((driver, workers)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(Rc::new(Device::new(driver, workers, world.pool().clone())?)),
+        let means = if module.native().is_some() {
+            let workers = if driver == Driver::LocalSync { 1 } else { workers };
+            Means::Helpers(self.helpers.entry(workers).or_insert_with(|| Rc::new(Helpers::new(workers))).clone())
+        } else {
+            Means::Device(match self.devices.entry((driver, workers)) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(place) => {
+                    place.insert(Rc::new(Device::new(driver, workers, world.pool().clone())?)).clone()
+                }
+            })
         };
         world.pool().wake();
-        self.programs.insert(number, LocalRank::new(module.clone(), device.clone(), world, options)?);
+        self.programs.insert(number, LocalRank::new(module.clone(), means, world, options)?);
         Ok(())
     }
 

@@ -18,9 +18,15 @@ mod sort;
 mod tensor;
 mod windows;
 
+pub use math::double as real_function;
 pub use tensor::{Operand, Output, Tensor};
 
 use manifest::Kernel;
+
+/// Runs a call that is so small that its overheads would count, and says whether this is one.
+pub fn run_if_small(kernel: &Kernel, operands: &[Operand], results: &mut [Output]) -> bool {
+    matches!(*kernel, Kernel::Linalg(routine) if linalg::small::run(routine, operands, results))
+}
 
 pub fn run(kernel: &Kernel, operands: &[Operand], results: &mut [Output]) {
     if results.iter().all(|result| result.bytes.is_empty()) {

@@ -1,12 +1,13 @@
 //! The LAPACK routines that jaxlib calls, with their results and their `info` codes.
 //!
-//! All but small QRs are computed in double precision. faer does the products, the triangular solves, and
+//! All but small QRs and solves are computed in double precision. faer does the products, the triangular solves, and
 //! the spectral decompositions. LU and Householder QR are written here, because JAX shows their
 //! packed forms and their behaviour on singular input, in which faer differs from LAPACK.
 
 mod householder;
 mod problem;
 mod schur;
+pub mod small;
 mod small_qr;
 mod solve;
 mod spectral;

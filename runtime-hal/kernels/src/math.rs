@@ -34,7 +34,7 @@ fn map<T: Number, U: Number>(x: &Operand, y: &Operand, result: &mut Output, func
 
 macro_rules! real_functions {
     ($name:ident: $type:ty) => {
-        fn $name(function: MathFunction) -> fn($type, $type) -> $type {
+        pub fn $name(function: MathFunction) -> fn($type, $type) -> $type {
             type Libm = libm::Libm<$type>;
             match function {
                 MathFunction::Atan2 => Libm::atan2,

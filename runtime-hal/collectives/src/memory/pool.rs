@@ -329,6 +329,13 @@ impl Pool {
         lock(&self.0.state).policy = Policy::Quarantine;
     }
 
+    /// Whether these bytes are in the host's shared memory, with `margin` more of it on each side.
+    pub fn surrounds(&self, bytes: &[u8], margin: usize) -> bool {
+        let segment = &self.0.segment;
+        bytes.is_empty()
+            || segment.offset_of(bytes).is_some_and(|at| at >= margin && at + bytes.len() + margin <= segment.len())
+    }
+
     pub fn copy_of(&self, bytes: &[u8]) -> Result<Block> {
         let mut block = self.allocate(bytes.len())?;
         block.copy_from_slice(bytes);

@@ -150,7 +150,11 @@ impl Segment {
     #[inline]
     pub fn offset_of(&self, bytes: &[u8]) -> Option<usize> {
         let offset = bytes.as_ptr().expose_provenance().wrapping_sub(self.at(0).addr());
-        if bytes.is_empty() { Some(0) } else { (offset < self.map.len() - self.padding).then_some(offset) }
+        if bytes.is_empty() { Some(0) } else { (offset < self.len()).then_some(offset) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.map.len() - self.padding
     }
 
     #[inline]

@@ -1,8 +1,19 @@
-//! Turns off the flush-to-zero mode in which IREE runs its dispatches.
+//! Turns the flush-to-zero mode, in which compiled code runs, on and off.
 
 /// Runs `work` with IEEE subnormals, and then restores the thread's floating-point mode.
 #[inline]
 pub fn keeping_subnormals<T>(work: impl FnOnce() -> T) -> T {
+    with_flush(0, work)
+}
+
+/// As [`keeping_subnormals`], with subnormals taken for zero.
+#[inline]
+pub fn flushing_subnormals<T>(work: impl FnOnce() -> T) -> T {
+    with_flush(mode::FLUSH, work)
+}
+
+#[inline]
+fn with_flush<T>(flush: u32, work: impl FnOnce() -> T) -> T {
     struct Restore(u32);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -10,8 +21,8 @@ pub fn keeping_subnormals<T>(work: impl FnOnce() -> T) -> T {
         }
     }
     let before = mode::get();
-    let _restore = (before & mode::FLUSH != 0).then(|| {
-        mode::set(before & !mode::FLUSH);
+    let _restore = (before & mode::FLUSH != flush).then(|| {
+        mode::set(before & !mode::FLUSH | flush);
         Restore(before)
     });
     work()
@@ -32,7 +43,7 @@ mod mode {
     }
 
     pub fn set(mode: u32) {
-        // SAFETY: the mode is one that the thread had, or the default that Rust assumes.
+        // SAFETY: the mode is one that the thread had, but for its treatment of subnormals.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &mode, options(nostack)) };
     }
 }

@@ -83,12 +83,25 @@ pub struct BufferView {
 impl BufferView {
     /// The element type is left opaque, which IREE accepts for any: the caller has checked it.
     pub fn new(block: Block, access: Access, element_bytes: usize, shape: &[usize]) -> Result<Self> {
-        let (buffer, opaque) = (wrap_as(block, 0, access)?, 8 * element_bytes as u32);
+        // SAFETY: the buffer is new, and has the block's bytes.
+        unsafe { Self::over(wrap_as(block, 0, access)?.raw(), element_bytes, shape) }
+    }
+
+    /// The same bytes, which must be as many as the shape needs.
+    pub fn reshaped(&self, element_bytes: usize, shape: &[usize]) -> Result<Self> {
+        // SAFETY: the view keeps its buffer alive.
+        unsafe { Self::over(iree_hal_buffer_view_buffer(self.raw()), element_bytes, shape) }
+    }
+
+    /// # Safety
+    /// The buffer must be live.
+    unsafe fn over(buffer: *mut iree_hal_buffer_t, element_bytes: usize, shape: &[usize]) -> Result<Self> {
+        let opaque = 8 * element_bytes as u32;
         let dense = iree_hal_encoding_types_t_IREE_HAL_ENCODING_TYPE_DENSE_ROW_MAJOR;
         // SAFETY: the view copies the shape and retains the buffer.
         let view = unsafe {
             Handle::create(|out| {
-                iree_hal_buffer_view_create(buffer.raw(), shape.len(), shape.as_ptr(), opaque, dense, heap(), out)
+                iree_hal_buffer_view_create(buffer, shape.len(), shape.as_ptr(), opaque, dense, heap(), out)
             })?
         };
         Self::of(view)

@@ -1,0 +1,116 @@
+//! One rank's instance of a native module.
+
+use super::{
+    groups::Groups,
+    helpers::Helpers,
+    services::{self, PreparedKernel, Services, Timing},
+};
+use crate::{
+    computations::Log,
+    error::{Error, Result},
+    host_streams::HostStreams,
+    iree::Code,
+    tensor::{Tensor, TensorMut},
+};
+use collectives::{Channel, flushing_subnormals};
+use manifest::{
+    Manifest,
+    native::{Native, SLACK_BYTES, Storage, slot},
+};
+use std::{ptr, rc::Rc, sync::Arc};
+
+pub struct Instance {
+    groups: Groups,
+    /// By site.
+    kernels: Vec<Option<PreparedKernel>>,
+    helpers: Rc<Helpers>,
+    log: Option<Arc<Log>>,
+}
+
+impl Instance {
+    /// Every rank of `world` must call this.
+    pub fn new(
+        native: &Native,
+        manifest: &Manifest,
+        world: &Channel,
+        helpers: Rc<Helpers>,
+        log: Option<Arc<Log>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            groups: Groups::new(world, manifest)?,
+            kernels: native.sites.iter().map(PreparedKernel::of).collect(),
+            helpers,
+            log,
+        })
+    }
+
+    /// The module must be the one that this was made from. The arguments must suit its function, and those that it
+    /// overwrites must have no other owner.
+    pub fn invoke(
+        &self,
+        (code, native, manifest): (&Code, &Native, &Manifest),
+        ordinal: usize,
+        arguments: Vec<Tensor>,
+        world: &Channel,
+        streams: &mut dyn HostStreams,
+    ) -> Result<Vec<Tensor>> {
+        let (function, pool) = (&native.functions[ordinal], world.pool());
+        let with_slack =
+            |tensor: Tensor| if has_slack(tensor.bytes(), pool) { Ok(tensor) } else { tensor.copied(pool) };
+        let arguments = arguments.into_iter().map(with_slack).collect::<Result<Vec<_>>>()?;
+        let scratch = (function.scratch_bytes > 0).then(|| pool.allocate(function.scratch_bytes)).transpose()?;
+        let shape = |tensor: &manifest::TensorType| Vec::from_iter(tensor.shape.iter().flatten().copied());
+        let allocate = |(tensor, storage): &(manifest::TensorType, _)| {
+            (*storage == Storage::New).then(|| TensorMut::new(pool, tensor.element, &shape(tensor))).transpose()
+        };
+        let mut fresh = function.results.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+
+        let mut services = Services {
+            sites: &native.sites,
+            kernels: &self.kernels,
+            groups: &self.groups,
+            helpers: &self.helpers,
+            job: world.job(),
+            streams: (&manifest.streams, streams),
+            flushes_subnormals: !manifest.keeps_subnormals,
+            timing: self.log.as_deref().map(|log| Timing { log, open_loop: None }),
+            failure: None,
+        };
+        let mut slots = Vec::with_capacity(function.slots);
+        slots.resize(slot::PORTS, 0);
+        slots[slot::SCRATCH] = scratch.as_ref().map_or(0, |block| block.start().expose_provenance());
+        slots[slot::CONSTANTS] = code.constants().expose_provenance();
+        slots[slot::CONTEXT] = ptr::from_mut(&mut services).expose_provenance();
+        slots[slot::SERVE] = (services::serve as *const ()).expose_provenance();
+        slots[slot::MATH] = (services::math as *const ()).expose_provenance();
+        slots.extend(arguments.iter().map(|tensor| tensor.bytes().as_ptr().expose_provenance()));
+        slots
+            .extend(fresh.iter_mut().map(|tensor| tensor.as_mut().map_or(0, |it| it.as_mut_ptr().expose_provenance())));
+        slots.resize(function.slots, 0);
+        // SAFETY: the table is as the function's manifest asks, and all that it points to outlasts the call.
+        let mut call = || unsafe { code.function(ordinal)(slots.as_mut_ptr()) };
+        if (if manifest.keeps_subnormals { call() } else { flushing_subnormals(call) }) != 0 {
+            return Err(services
+                .failure
+                .unwrap_or_else(|| Error::Module("the module stopped without a reason".into())));
+        }
+
+        let mut results = Vec::<Tensor>::with_capacity(fresh.len());
+        for ((tensor, storage), fresh) in function.results.iter().zip(fresh) {
+            results.push(match (*storage, fresh) {
+                (Storage::Argument(position), _) => arguments[position].viewed_as(tensor.element, &shape(tensor))?,
+                (Storage::EarlierResult(position), _) => results[position].viewed_as(tensor.element, &shape(tensor))?,
+                (Storage::New, fresh) => fresh.expect("it was allocated").freeze()?,
+            });
+        }
+        Ok(results)
+    }
+}
+
+/// Whether the bytes around these can be read, as they can in a pool, and within a page.
+fn has_slack(bytes: &[u8], pool: &collectives::Pool) -> bool {
+    const LEAST_PAGE: usize = 4096;
+    let (first, last) = (bytes.as_ptr().addr(), bytes.as_ptr().addr() + bytes.len().max(1) - 1);
+    pool.surrounds(bytes, SLACK_BYTES)
+        || (first % LEAST_PAGE >= SLACK_BYTES && last % LEAST_PAGE < LEAST_PAGE - SLACK_BYTES)
+}
