@@ -94,14 +94,19 @@ impl Devices {
         self.check_fork()?;
         let engine = self.engine.beside(outer);
         let count = if outer.is_some() { self.local.len() } else { self.count };
-        if let Some(queue) = engine.queue().filter(|queue| queue.ranks.count() >= count) {
-            queue.check_lasting_failure()?;
-            if queue.job().failure().is_none() {
-                return Ok(queue);
-            }
+        let usable = || -> Result<_> {
+            let Some(queue) = engine.queue_with_floor() else { return Ok(None) };
+            queue.check_lasting_failure().map(|()| queue.job().failure().is_none().then_some(queue))
+        };
+        if let Some(queue) = usable()? {
+            return Ok(queue);
         }
         unlocked(|| {
             let _pass = engine.gate.enter(Purpose::Launch.topic(), || Ok(()))?;
+            // A session may have been in the middle of replacing it.
+            if let Some(queue) = usable()? {
+                return Ok(queue);
+            }
             let queue = engine.queue_for(self.settings.job, |_| Ok(count))?;
             engine.set_floor(&queue, count, self.settings.job);
             Ok(queue)

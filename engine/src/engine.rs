@@ -90,6 +90,12 @@ impl Engine {
         lock(&self.state).queue.upgrade()
     }
 
+    /// The job's, if it has room for the devices.
+    pub(crate) fn queue_with_floor(&self) -> Option<Arc<Queue>> {
+        let state = lock(&self.state);
+        state.floor.and(state.kept.clone())
+    }
+
     /// The job's, if it has other processes.
     pub(crate) fn spanning_queue(&self) -> Option<Arc<Queue>> {
         lock(&self.state).kept.clone().filter(|queue| queue.has_peers())
@@ -129,6 +135,12 @@ impl Engine {
             Program::load(&queue.ranks, module, options.ranks(Some(count)))
         };
         load().map_err(|error| job.fail(error).into())
+    }
+
+    /// Ends the ranks' threads, and lets go of the job.
+    pub fn stop(&self) {
+        let kept = lock(&self.state).kept.take();
+        kept.inspect(|queue| queue.ranks.stop());
     }
 
     fn install(&self, queue: Arc<Queue>) -> Arc<Queue> {

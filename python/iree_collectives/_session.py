@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _exit, _keys, _native, _trees
+from . import _exit, _keys, _native, _start, _trees  # noqa: F401, since `_start` must see every fork
 from ._dtypes import converted, dtype_of, shape_and_bytes
 from ._resident import Resident
 from ._signature import Place, Signature

@@ -1,10 +1,15 @@
 """What Python knows of how this process was started, for the engine to find the job's other processes."""
 
 import dataclasses
+import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from . import _exit
+
+# The clients of `jax.distributed` that belong to the processes that this one was forked from.
+_inherited: list[Any] = []
 
 
 @dataclasses.dataclass
@@ -28,8 +33,18 @@ def is_worker() -> bool:
 
 def shared_store() -> Store | None:
     """None unless `jax.distributed.initialize` has joined several processes."""
-    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
-    if state is None or state.coordinator_address is None or state.client is None or state.num_processes == 1:
+    state = _distributed_state()
+    if state is None or state.coordinator_address is None or state.num_processes == 1:
+        return None
+    if state.client is None or state.client in _inherited:
         return None
     _exit.go_first()
     return Store(state.process_id, state.num_processes, state.client.key_value_set, state.client.blocking_key_value_get)
+
+
+def _distributed_state() -> Any:
+    """This must not import JAX, which a program that only loads modules may lack."""
+    return getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+
+
+os.register_at_fork(after_in_child=lambda: _inherited.append(getattr(_distributed_state(), "client", None)))

@@ -71,6 +71,7 @@ fn main() {
             let exit = Exit::of(Engine::get());
             exit.leave_job()?;
             job.failure().map_or(Ok(()), Err)?;
+            Engine::get().stop();
             Ok(exit.shut_down_mpi(options.timeout())?)
         };
         finish.send(work())

@@ -1,4 +1,4 @@
-"""DLPack for the ranks' arrays. jaxlib exports and copies only for its own backends, so XLA's CPU passes the bytes on."""
+"""DLPack for the ranks' arrays. jaxlib exports and copies only for its own backends, so XLA passes the bytes on."""
 
 from collections.abc import Callable
 from typing import Any

@@ -52,11 +52,11 @@ impl Host for Interpreter {
     fn start(&self) -> Result<Start> {
         let ask = |python: Python| {
             let start = python.import("iree_collectives._start")?;
-            if start.call_method0("is_worker")?.is_truthy()? {
-                return Ok(Start::Alone);
-            }
-            let store: Option<Store> = start.call_method0("shared_store")?.extract()?;
-            Ok(store.map_or(Start::Launcher, |store| Start::Rendezvous(Arc::new(store))))
+            Ok(match start.call_method0("shared_store")?.extract::<Option<Store>>()? {
+                Some(store) => Start::Rendezvous(Arc::new(store)),
+                None if start.call_method0("is_worker")?.is_truthy()? => Start::Alone,
+                None => Start::Launcher,
+            })
         };
         in_python(ask).map_err(failure)
     }

@@ -11,6 +11,7 @@ mod buffer;
 mod backend;
 mod compile_cache;
 mod exit;
+mod files;
 mod host;
 mod module;
 
@@ -30,6 +31,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(compile_cache::cached, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::digest, module)?)?;
     module.add_function(wrap_pyfunction!(backend::was_asked_to_terminate, module)?)?;
+    module.add_function(wrap_pyfunction!(files::write_whole, module)?)?;
     module.add_function(wrap_pyfunction!(exit::claim_failure, module)?)?;
     module.add_function(wrap_pyfunction!(exit::prepare_to_exit, module)?)
 }

@@ -111,7 +111,10 @@ def test_flax_trains_and_orbax_saves_across_hosts(tmp_path, two_hosts):
 @pytest.mark.parametrize(
     ("leaves", "message"),
     [
-        ("os.kill(os.getpid(), __import__('signal').SIGKILL)", "rank 1 has stopped responding.*process 1 is frozen or dead"),
+        (
+            "os.kill(os.getpid(), __import__('signal').SIGKILL)",
+            "rank 1 has stopped responding.*process 1 is frozen or dead",
+        ),
         ("1 / 0", "process 1 has exited with an error"),
         ("sys.exit()", "rank 1 returned"),
     ],
@@ -129,3 +132,14 @@ def test_an_mpi_that_cannot_join_them_is_refused(tmp_path):
 def test_each_may_be_told_to_run_alone(tmp_path):
     done = run_both(tmp_path, "print(mean())", on_ranks(2, launcher="none"))
     assert [it.stdout for it in done] == ["1.0\n", "11.0\n"]
+
+
+def test_workers_of_multiprocessing_may_form_a_job(run, tmp_path):
+    (tmp_path / "user.py").write_text(START + "print(mean())")
+    text = f"""
+import multiprocessing
+work = "import runpy, sys; sys.argv[1:] = [{free_address()!r}, process]; runpy.run_path('user.py')"
+workers = [multiprocessing.get_context("spawn").Process(target=exec, args=[work, {{"process": it}}]) for it in "01"]
+[it.start() for it in workers], [it.join(100) for it in workers], [it.kill() for it in workers]
+"""
+    assert run("python", "-c", text, variables=on_ranks(2) | LOCAL_UCX).stdout == "6.0\n" * 2

@@ -119,13 +119,14 @@ impl Ranks {
     #[doc(hidden)]
     pub fn peers(&self) -> Result<Peers<'_>> {
         const PAUSE: Duration = Duration::from_micros(50);
-        let (mut queue, start) = (self.0.queue()?, Instant::now());
+        let start = Instant::now();
+        // Not under the queue's lock, which a callback may need.
         while self.0.unfinished.load(Acquire) > 0 {
             self.0.crew.check()?;
             // A rank counts its work as finished just after it has woken the caller.
             if start.elapsed() < PAUSE { thread::yield_now() } else { thread::sleep(PAUSE) }
         }
-        queue.current = None;
+        self.0.queue()?.current = None;
         self.local().for_each(|rank| self.0.crew.begin_epoch(Rank(rank)));
         Ok(Peers::new(&self.0.crew, &self.0.leaders))
     }

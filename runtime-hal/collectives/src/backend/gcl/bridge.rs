@@ -2,18 +2,16 @@
 
 use super::plan::{Links, Program};
 use crate::{
-    model::{Error, Result},
+    model::{Error, Result, Setting},
     system::companion,
 };
 use std::{
-    env,
     ffi::{CStr, c_char, c_void},
     ops::Range,
     ptr,
 };
 
 const LIBRARY: &str = "libiree_collectives_gcl.so";
-const PATH_VARIABLE: &str = "IREE_COLLECTIVES_GCL_BRIDGE";
 
 /// Null for success, and otherwise a message that lasts until the thread's next call.
 type Outcome = *const c_char;
@@ -86,7 +84,7 @@ fn checked(outcome: Outcome) -> Result<()> {
 
 impl Bridge {
     pub fn open(replicas: usize, local: Range<usize>) -> Result<Self> {
-        let path = env::var_os(PATH_VARIABLE).or_else(|| companion::find(LIBRARY).map(Into::into));
+        let path = Setting("GCL_BRIDGE").text().or_else(|| companion::find(LIBRARY).map(Into::into));
         let path = path.ok_or_else(|| unavailable(&format!("{LIBRARY} is not installed")))?;
         // SAFETY: the entry point's name fixes its type and the layout of its static table.
         let entry_point =
