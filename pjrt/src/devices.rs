@@ -113,8 +113,9 @@ unsafe fn create(it: &mut PJRT_Client_Create_Args) -> Result {
     unsafe {
         for option in list(it.create_options, it.num_options) {
             if list(option.name.cast::<u8>(), option.name_size) == RANKS_PER_PROCESS {
-                let count = (option.type_ == PJRT_NamedValue_kInt64).then(|| option.__bindgen_anon_1.int64_value);
-                let count = count.and_then(|count| NonZeroUsize::new(count.try_into().ok()?));
+                let count =
+                    if option.type_ == PJRT_NamedValue_kInt64 { option.__bindgen_anon_1.int64_value } else { 0 };
+                let count = count.try_into().ok().and_then(NonZeroUsize::new);
                 ranks_per_process = Some(count.ok_or_else(|| invalid("ranks_per_process must be a number from 1"))?);
             }
         }

@@ -73,6 +73,8 @@ rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), P("x"))
 x = jax.device_put(np.arange(4.0), rows.with_memory_kind("pinned_host"))
 back = jax.device_put(x, rows)
 print(x.sharding.memory_kind, back.sharding.memory_kind, np.asarray(x), back.sum())
+to_host = jax.jit(lambda x: x + 1, out_shardings=x.sharding)(back)
+assert (to_host.addressable_data(0).sharding.memory_kind, np.asarray(to_host)[3]) == ("pinned_host", 4)
 print([it.kind for it in first.addressable_memories()])
 """
     assert script(text) == "pinned_host device [0. 1. 2. 3.] 6.0\n['device', 'pinned_host', 'unpinned_host']\n"
