@@ -1,6 +1,9 @@
 //! The `libIREECompiler.so` that has loaded us, with the functions that it lists only in its `.symtab`.
 
-use object::{Object, ObjectSymbol};
+use object::{
+    LittleEndian, Object, ObjectSection,
+    read::elf::{ElfFile64, Sym},
+};
 use std::{
     error::Error,
     ffi::{CStr, OsStr, c_void},
@@ -65,10 +68,14 @@ impl CompilerLibrary {
         // SAFETY: the loader maps this same file, so the process already relies on it not changing.
         let bytes = unsafe { memmap2::Mmap::map(&File::open(&path)?)? };
         let mut addresses = [0; SYMBOLS.len()];
-        for symbol in object::File::parse(&*bytes)?.symbols() {
-            let name = symbol.name_bytes().unwrap_or_default();
-            if let Some(index) = SYMBOLS.iter().position(|wanted| wanted.as_bytes() == name) {
-                addresses[index] = base + symbol.address() as usize;
+        let elf = ElfFile64::<LittleEndian>::parse(&*bytes)?;
+        let names = elf.section_by_name(".strtab").map(|section| section.data()).transpose()?.unwrap_or_default();
+        // There are 600,000 long names, so none is measured.
+        for symbol in elf.elf_symbol_table().iter() {
+            let name = names.get(symbol.st_name(LittleEndian) as usize..).unwrap_or_default();
+            let is_named = |wanted: &&str| name.get(wanted.len()) == Some(&0) && name.starts_with(wanted.as_bytes());
+            if let Some(index) = SYMBOLS.iter().position(is_named) {
+                addresses[index] = base + symbol.st_value(LittleEndian) as usize;
             }
         }
         if addresses.contains(&0) {

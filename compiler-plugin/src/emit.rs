@@ -18,7 +18,7 @@ use channels::Channels;
 
 pub fn run(module: &mut Module) -> Result {
     let module = module.op();
-    let Some(mut stored) = stored_manifest::load_for_iree(module)? else { return Ok(()) };
+    let Some(mut stored) = stored_manifest::load(module)? else { return Ok(()) };
     let manifest = &mut stored.manifest;
     let pinned = divergence::ranks_can_diverge(module, manifest);
     if !pinned {

@@ -144,7 +144,7 @@ pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
 
 /// Runs on StableHLO.
 pub fn before_conversion(module: &mut Module) -> Result {
-    let Some(mut stored) = stored_manifest::load_for_iree(module.op())? else { return Ok(()) };
+    let Some(mut stored) = stored_manifest::load(module.op())? else { return Ok(()) };
     arguments::record_donations(module.op(), &mut stored);
     stored_manifest::store(module.op(), &stored);
 
@@ -165,7 +165,7 @@ pub fn before_conversion(module: &mut Module) -> Result {
 
 /// Runs on what IREE has made of that, when element types are final and the targets are known.
 pub fn after_conversion(module: &mut Module) -> Result {
-    let Some(mut stored) = stored_manifest::load_for_iree(module.op())? else { return Ok(()) };
+    let Some(mut stored) = stored_manifest::load(module.op())? else { return Ok(()) };
     let targets = targets::Targets::of(module.op());
     splat_operands::store_in_globals(module.op());
     dispatch::lower_kernel_calls(module.op(), &targets, &mut stored)?;

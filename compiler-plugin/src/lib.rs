@@ -23,5 +23,6 @@ mod placeholder;
 mod prepare;
 mod registration;
 mod settings;
+mod side_session;
 mod stored_manifest;
 mod targets;

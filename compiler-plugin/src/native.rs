@@ -4,6 +4,7 @@
 //! stays as it is, and goes through IREE's own pipeline.
 
 mod machine_code;
+mod shell;
 mod values;
 
 mod arithmetic;
@@ -23,7 +24,7 @@ use crate::{
 use codegen::{Builder, Library, Target};
 use manifest::{
     Collective, Stored, TensorType,
-    native::{CODE, CONSTANTS, Native, NativeFunction, Site, Work},
+    native::{Native, NativeFunction, Site, Work},
 };
 use melior::ir::ValueLike;
 use std::env;
@@ -31,7 +32,7 @@ use std::env;
 const VARIABLE: &str = "IREE_COLLECTIVES_CODEGEN";
 
 pub fn run(module: &mut Module) -> Result {
-    let Some(mut stored) = stored_manifest::load(module.op())?.filter(|it| it.native.is_none()) else { return Ok(()) };
+    let Some(mut stored) = stored_manifest::load(module.op())? else { return Ok(()) };
     let is_required = match env::var(VARIABLE).unwrap_or_default().as_str() {
         "iree" => return Ok(()),
         "" | "auto" => false,
@@ -57,8 +58,8 @@ pub fn run(module: &mut Module) -> Result {
     let code = machine_code::compile(&library, &target)
         .map_err(|error| module.op().error(format!("cannot be made into machine code: {error}")))?;
     stored.manifest.cpu_features = settings.targets.cpu_features();
-    stored_manifest::store(module.op(), &stored);
-    leave_only_shell(module, &code, &library.take_constants())
+    shell::replace_contents(module.op(), &stored, [&code, &library.take_constants()])?;
+    shell::deliver_if_asked(module.op())
 }
 
 /// An error is at the op that keeps the module from being native.
@@ -110,18 +111,4 @@ fn collective(Site { work, location }: &Site) -> Option<Collective> {
         operand,
         location,
     })
-}
-
-fn leave_only_shell(module: &mut Module, code: &[u8], constants: &[u8]) -> Result {
-    module.op().blocks()[0].ops().into_iter().for_each(Op::discard);
-    for (name, bytes) in [(CODE, code), (CONSTANTS, constants)] {
-        module.op().prepend_source(&format!(
-            r#"util.func public @{name}() -> !util.buffer attributes {{iree.abi.stub}} {{
-                 %bytes = "util.buffer.constant"() <{{alignment = 64 : index, value = "?"}}> : () -> !util.buffer
-                 util.return %bytes : !util.buffer
-               }}"#
-        ))?;
-        module.op().blocks()[0].ops()[0].blocks()[0].ops()[0].set_bytes("value", bytes);
-    }
-    Ok(())
 }

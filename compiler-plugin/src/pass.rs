@@ -14,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Loads what the passes create, which MLIR does not allow once they are running.
 pub fn set_up(context: &Context) {
-    let dialects = "arith chlo complex flow func hal iree_codegen iree_cpu linalg memref scf shape stablehlo stream tensor util vhlo";
+    let dialects = "arith chlo complex flow func hal iree_codegen iree_cpu linalg memref scf shape stablehlo stream tensor util vhlo vm";
     for dialect in dialects.split(' ') {
         context.get_or_load_dialect(dialect);
     }

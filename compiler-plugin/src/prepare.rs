@@ -20,16 +20,20 @@ mod vhlo;
 use crate::{
     ir::{Builder, Module, Op, Result},
     placeholder::Placeholder,
-    settings::PROBE_ATTRIBUTE,
+    settings::{PROBE_ATTRIBUTE, Settings},
     stored_manifest,
 };
 use groups::Communication;
 use manifest::{Manifest, Stored};
 
 pub fn run(module: &mut Module) -> Result {
-    if module.op().flag(PROBE_ATTRIBUTE) || stored_manifest::load(module.op())?.is_some() {
+    if [PROBE_ATTRIBUTE, "vm.toplevel"].iter().any(|it| module.op().flag(it))
+        || stored_manifest::load(module.op())?.is_some()
+    {
         return Ok(());
     }
+    // Its thread must have ended before an error ends the process.
+    Settings::get(module.op())?;
     vhlo::to_stablehlo(module)?;
     sharding::refuse_unpartitioned(module.op())?;
     asynchronous::make_synchronous(module.op())?;

@@ -27,7 +27,9 @@ pub fn store(module: Op, stored: &Stored) {
     module.set_attribute(REFLECTION, DictionaryAttribute::new(module.context, &entries).into());
 }
 
-/// `None` too if the module is native, and so has nothing left to lower.
-pub fn load_for_iree(module: Op) -> Result<Option<Stored>> {
-    Ok(load(module)?.filter(|stored| stored.native.is_none()))
+/// Stores it on `inner` instead, with the rest of the module's reflection. No later pass then finds anything to do.
+pub fn hand_over<'c>(module: Op<'c>, inner: Op<'c>, stored: &Stored) {
+    reflection(module).into_iter().for_each(|entries| inner.set_attribute(REFLECTION, entries.into()));
+    module.set_attribute(REFLECTION, DictionaryAttribute::new(module.context, &[]).into());
+    store(inner, stored);
 }

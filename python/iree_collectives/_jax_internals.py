@@ -79,10 +79,15 @@ wrap_lowering = _replacer("jax._src.interpreters.mlir:lower_jaxpr_to_module")
 wrap_backend_start = _replacer("jax._src.xla_bridge:_init_backend")
 wrap_get_backend = _replacer("jax._src.xla_bridge:get_backend")
 wrap_export = _replacer("jax._src.export._export:_export_lowered")
+wrap_dlpack_export = _replacer("jaxlib._jax:buffer_to_dlpack_managed_tensor")
+wrap_dlpack_import = _replacer("jaxlib._jax:dlpack_managed_tensor_to_buffer")
+dlpack_platforms = _need("jax._src.dlpack:_DL_DEVICE_TO_PLATFORM")
 _wrap_compiling = _replacer("jax._src.compiler:compile_or_get_cached")
 
 _bridge = _need("jax._src.xla_bridge")
 _register_plugin = _need("jax._src.xla_bridge:register_plugin")
+_register_profiler = _need("jaxlib._profiler:register_plugin_profiler")
+_Array = _need("jax._src.array:ArrayImpl")
 _factories = _need("jax._src.xla_bridge:_backend_factories")
 _backend_lock = _need("jax._src.xla_bridge:_backend_lock")
 _need("jax._src.xla_bridge:_backends")
@@ -118,6 +123,12 @@ def register_plugin(platform: str, api: object, client_options: Callable[[], Map
 
     _register_plugin(platform, priority=-1, c_api=api, factory=make_client)
     _factories[platform].experimental = False
+    _register_profiler(api)
+
+
+def wrap_dlpack_device(wrapper: Callable[[Any, Any], tuple[int, int]]) -> None:
+    original = _Array.__dlpack_device__
+    _Array.__dlpack_device__ = lambda array: wrapper(original, array)
 
 
 def true_platform(client: Any) -> str:

@@ -63,7 +63,7 @@ impl Library {
              target triple = \"x86_64-unknown-unknown-elf\"\n\
              attributes #0 = {{ nounwind noinline \"no-builtins\" \"probe-stack\"=\"inline-asm\" \"prefer-vector-width\"=\"512\" \
              \"min-legal-vector-width\"=\"512\" \"target-cpu\"=\"{cpu}\" \"target-features\"=\"{features}\" }}\n\
-             !0 = !{{}}\n"
+             !0 = !{{}}\n!1 = !{{i32 8, !\"PIC Level\", i32 2}}\n!llvm.module.flags = !{{!1}}\n"
         );
         let mut modules = vec![(0, prelude); (bytes / FEWEST_BYTES_IN_A_PART).clamp(1, most)];
         for (declaration, definition) in &self.functions {

@@ -82,6 +82,16 @@ impl Arguments {
         is_regular.then(|| drop(self.0.splice(index..index + words, ["-o=-".into()]))).map(|()| path)
     }
 
+    pub fn only_want_a_vmfb_on_standard_output(&self) -> bool {
+        let is_standard_output = |(index, word): (usize, &OsString)| {
+            word == "-o=-" || (word == "-o" && self.0.get(index + 1).is_some_and(|it| it == "-"))
+        };
+        let only_chooses_target = |flag: &str| ["", "o"].contains(&flag) || flag.starts_with("iree-llvmcpu-target-");
+        self.0.iter().enumerate().any(is_standard_output)
+            && self.flags().all(|(flag, _)| only_chooses_target(flag))
+            && !self.0.iter().any(|word| word.as_encoded_bytes().starts_with(b"@"))
+    }
+
     pub fn with_defaults(&self, has_fast_masks: bool) -> Vec<OsString> {
         let is_open = |(default, replaced_by): &&Preset| {
             !default.split('=').take(1).chain(replaced_by.iter().copied()).any(|flag| self.has(flag))

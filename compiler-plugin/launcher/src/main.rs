@@ -2,12 +2,11 @@
 
 mod arguments;
 mod installation;
-mod output;
 
 use anyhow::{Context, Result, bail};
 use arguments::Arguments;
+use files::StagedFile;
 use installation::Installation;
-use output::Output;
 use std::{
     env, fs,
     io::{self, BufRead, BufReader, Read, Write},
@@ -27,7 +26,6 @@ See `iree-compile --help` for the flags.";
 
 /// Starts pages of addresses in a stripped library, which tell a user nothing.
 const CRASH_REPORT: &[u8] = b"Please report issues to";
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
@@ -60,16 +58,25 @@ fn run() -> Result<ExitCode> {
     if !arguments.loads(&installation.plugin) {
         command.arg(format!("--iree-load-plugin={}", installation.plugin.display()));
     }
-    let output = arguments.take_output().map(Output::prepare).transpose()?;
-    if let Some(input) = input.as_deref().filter(|input| output.as_ref().is_some_and(|it| it.replaces(input))) {
+    let output = arguments.take_output().as_deref().map(StagedFile::create).transpose()?;
+    if let Some(input) = input
+        .as_deref()
+        .filter(|input| output.as_ref().is_some_and(|it| files::resolve(&it.path) == files::resolve(input)))
+    {
         bail!("the output would overwrite the input, {}; give it another name", input.display());
     }
     if let Some(output) = &output {
-        command.stdout(output.file()?);
+        command.stdout(output.file.try_clone()?);
+    }
+    if arguments.has("compile-to") {
+        // Native code has none of the phases that this asks to see.
+        command.env("IREE_COLLECTIVES_CODEGEN", env::var_os("IREE_COLLECTIVES_CODEGEN").unwrap_or("iree".into()));
+    } else if arguments.only_want_a_vmfb_on_standard_output() {
+        command.env("IREE_COLLECTIVES_VMFB_TO_STDOUT", "1");
     }
     command.args(arguments.with_defaults(is_x86_feature_detected!("avx512f")));
     let status = run_to_end(command, text_without_mark)?;
-    output.filter(|_| status.success()).map(Output::commit).transpose()?;
+    output.filter(|_| status.success()).map(|it| files::name_all(&[&it])).transpose()?;
 
     if let Some(input) = input.filter(|input| !status.success() && mentions_shardy(input)) {
         let input = input.display();
@@ -110,15 +117,8 @@ fn run_to_end(mut command: Command, standard_input: Option<Vec<u8>>) -> Result<s
 fn strip_byte_order_mark(path: &Path) -> Option<Vec<u8>> {
     let mut start = [0; 3];
     Read::read_exact(&mut fs::File::open(path).ok()?, &mut start).ok()?;
-    let from_bytes = match start {
-        [0xff, 0xfe, _] => u16::from_le_bytes,
-        [0xfe, 0xff, _] => u16::from_be_bytes,
-        _ if start == BYTE_ORDER_MARK => return Some(fs::read(path).ok()?.split_off(BYTE_ORDER_MARK.len())),
-        _ => return None,
-    };
-    let units: Vec<u16> =
-        fs::read(path).ok()?.chunks_exact(2).skip(1).map(|pair| from_bytes([pair[0], pair[1]])).collect();
-    String::from_utf16(&units).ok().map(String::into_bytes)
+    let (encoding, _) = encoding_rs::Encoding::for_bom(&start)?;
+    Some(encoding.decode(&fs::read(path).ok()?).0.into_owned().into_bytes())
 }
 
 /// IREE cannot parse the `sdy` dialect, so such input fails before the plugin can explain it.

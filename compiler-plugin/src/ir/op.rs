@@ -144,6 +144,19 @@ impl<'c> Op<'c> {
         self.mutable().set_attribute(name, value);
     }
 
+    pub fn bytecode(self) -> Vec<u8> {
+        unsafe extern "C" fn append(part: sys::MlirStringRef, bytes: *mut std::ffi::c_void) {
+            // SAFETY: MLIR passes a valid string, and the vector below.
+            unsafe {
+                (*bytes.cast::<Vec<u8>>()).extend_from_slice(std::slice::from_raw_parts(part.data.cast(), part.length))
+            }
+        }
+        let mut bytes = Vec::new();
+        // SAFETY: the op is live, and the callback ends with the call.
+        unsafe { sys::mlirOperationWriteBytecode(self.inner.to_raw(), Some(append), (&raw mut bytes).cast()) };
+        bytes
+    }
+
     pub fn verify(self) -> bool {
         self.inner.verify()
     }

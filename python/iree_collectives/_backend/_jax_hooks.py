@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import functools
 import itertools
 import os
 import re
@@ -13,7 +14,7 @@ import jax
 from .. import _jax_internals, _native
 from ..importer import _jaxlib
 from ..importer._jaxlib import ir
-from . import _cpu_alias, _xla_runtime
+from . import _cpu_alias, _dlpack, _xla_runtime
 from ._coordination import Client, Preemptions
 from ._eager import EAGER_ATTRIBUTE
 from ._outline import outline_of
@@ -32,12 +33,17 @@ def register() -> None:
     _jax_internals.wrap_lowering(_lower)
     _jax_internals.wrap_export(_export)
     _jax_internals.take_over_compiling(PLATFORM, _compile)
+    _jax_internals.wrap_dlpack_device(_dlpack.device_of)
+    _jax_internals.wrap_dlpack_export(functools.partial(_dlpack.export, _cpu_alias.xlas_cpu))
+    _jax_internals.wrap_dlpack_import(functools.partial(_dlpack.adopt, _cpu_alias.xlas_cpu))
     # JAX lowers for us with the CPU's client, and gives callbacks their arrays there.
     chosen = (jax.config.values["jax_platforms"] or "cpu").split(",")
     if PLATFORM in chosen and "cpu" not in chosen:
         jax.config.update("jax_platforms", ",".join([*chosen, "cpu"]))
     if chosen == [PLATFORM]:
         _cpu_alias.answer_to_cpu(PLATFORM)
+    elif chosen[0] == PLATFORM:
+        _jax_internals.dlpack_platforms[_dlpack.CPU] = PLATFORM
     if chosen[0] == PLATFORM:
         _jax_internals.wrap_backend_start(_start_backend)
 

@@ -51,7 +51,11 @@ impl LocalRank {
         let runner = match means {
             Means::Helpers(helpers) => {
                 let (_, native, manifest) = module.native().expect("only such a module gets helpers");
-                Instance::new(native, manifest, &world, helpers, log.clone()).map(Runner::Native)
+                Instance::new(native, manifest, &world, helpers, log.clone()).map(|mut instance| {
+                    // Another program's failure spares a call that needs no peer.
+                    instance.ends_with_job = !options.is_dispatched || !manifest.collectives.is_empty();
+                    Runner::Native(instance)
+                })
             }
             Means::Device(device) => {
                 Context::new(device, module.program(), module.stored(), &world, log.clone()).map(Runner::Vm)

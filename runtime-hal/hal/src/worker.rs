@@ -73,6 +73,8 @@ impl Seat {
             let workers = if driver == Driver::LocalSync { 1 } else { workers };
             Means::Helpers(self.helpers.entry(workers).or_insert_with(|| Rc::new(Helpers::new(workers))).clone())
         } else {
+            // IREE's queue does not wait for a loop's state before the program sends it to the host.
+            let driver = if module.streams().is_empty() { driver } else { Driver::LocalSync };
             Means::Device(match self.devices.entry((driver, workers)) {
                 Entry::Occupied(known) => known.get().clone(),
                 Entry::Vacant(place) => {

@@ -25,6 +25,8 @@ pub struct Instance {
     kernels: Vec<Option<PreparedKernel>>,
     helpers: Rc<Helpers>,
     log: Option<Arc<Log>>,
+    /// Whether a long loop stops once the job has failed.
+    pub ends_with_job: bool,
 }
 
 impl Instance {
@@ -41,6 +43,7 @@ impl Instance {
             kernels: native.sites.iter().map(PreparedKernel::of).collect(),
             helpers,
             log,
+            ends_with_job: true,
         })
     }
 
@@ -70,7 +73,7 @@ impl Instance {
             kernels: &self.kernels,
             groups: &self.groups,
             helpers: &self.helpers,
-            job: world.job(),
+            job: Some(world.job()).filter(|_| self.ends_with_job),
             streams: (&manifest.streams, streams),
             flushes_subnormals: !manifest.keeps_subnormals,
             timing: self.log.as_deref().map(|log| Timing { log, open_loop: None }),

@@ -29,7 +29,8 @@ pub struct Services<'a> {
     pub kernels: &'a [Option<PreparedKernel>],
     pub groups: &'a Groups,
     pub helpers: &'a Helpers,
-    pub job: &'a Job,
+    /// The job whose failure ends the call.
+    pub job: Option<&'a Job>,
     pub streams: (&'a [Stream], &'a mut dyn HostStreams),
     pub flushes_subnormals: bool,
     pub timing: Option<Timing<'a>>,
@@ -175,7 +176,7 @@ impl Services<'_> {
                     let held = slice::from_raw_parts_mut(tensors.slots.add(first_slot), count);
                     self.restore(held, &Vec::from_iter((0..count - spares).map(|it| tensors.address(it))), bytes);
                 }
-                Work::Poll => return self.job.failure().map_or(Ok(()), |failure| Err(failure.into())),
+                Work::Poll => return self.job.and_then(Job::failure).map_or(Ok(()), |failure| Err(failure.into())),
                 Work::Enter | Work::Leave => {}
                 Work::Exchange(ref transfer) => {
                     let has_root = matches!(transfer.kind, manifest::Kind::Broadcast | manifest::Kind::Reduce);
