@@ -33,7 +33,7 @@ LOCAL_MPI := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_
 SETTLE_EERIE := find $(OUT)/build/eerie-sys-* -maxdepth 1 -name output ! -exec test -e {}.settled \; \
 	-exec touch {} {}.settled \;
 
-.PHONY: build binaries demo test test-jaxes test-newest-jax test-linked test-mpis test-slurm test-wheel test-gcl gcl lint bench dist soak property primitives primitives-backend clean
+.PHONY: build binaries demo test test-jaxes test-newest-jax test-linked test-mpis test-slurm test-wheel test-gcl gcl lint bench dist soak property primitives primitives-compile test-iree-pipeline clean
 .NOTPARALLEL:
 
 build: $(VENV)/ready binaries
@@ -149,8 +149,12 @@ property: build
 primitives: build
 	PRIMITIVES=all $(PYTEST) python/tests/ops/test_primitives.py
 
-primitives-backend: build
-	THROUGH=backend PRIMITIVES=all $(PYTEST) python/tests/ops/test_primitives.py
+primitives-compile: build
+	THROUGH=compile PRIMITIVES=all $(PYTEST) python/tests/ops/test_primitives.py
+
+# The op tests on IREE's own pipeline, which otherwise gets only the modules that cannot be native.
+test-iree-pipeline: build
+	IREE_COLLECTIVES_CODEGEN=iree $(PYTEST) python/tests/ops --ignore python/tests/ops/test_accuracy.py --ignore python/tests/ops/test_native_code.py
 
 soak: build
 	DISTINCT_PROGRAMS=550 $(BIN)/pytest --quiet python/tests/backend/test_resources.py

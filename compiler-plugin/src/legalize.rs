@@ -1,69 +1,29 @@
 //! Rewrites ordinary ops, so that IREE computes what the StableHLO spec and JAX's CPU backend do.
 //!
-//! Each file has one rewrite, and says what it guards against. A rewrite gives StableHLO that IREE
-//! is known to get right, or calls a [`kernel`] of the runtime. This knows nothing of collectives.
+//! A rewrite gives simpler StableHLO, or calls a [`kernel`] of the runtime. Native code needs only a few of them, and
+//! IREE's own pipeline all. This knows nothing of collectives.
 
+// Each paragraph imports only from those above it.
 mod aliasing;
-mod arguments;
-mod bitcast;
-mod booleans;
-mod branch_merge;
-mod broadcast;
-mod column_sum;
-mod complex_fill;
-mod composite;
-mod convolution;
-mod dispatch;
-mod dot;
-mod dynamic_loops;
-mod dynamic_slice;
-mod fft;
-mod float_to_integer;
-mod gather;
-mod integer_power;
-mod interior_padding;
 mod kernel;
-mod lapack;
-mod linear_algebra;
-mod long_sum;
-mod loop_fence;
-mod loop_results;
-mod loop_state;
-mod many_results;
-mod map;
-mod masks;
-mod math;
-mod nested_padding;
-mod product;
-mod reduce;
-mod reduce_window;
 mod refusals;
-mod regions;
-mod reverse;
-mod scan;
-mod scatter;
-mod select_and_scatter;
-mod shared_buffers;
-mod single_element;
-mod sort;
-mod sorting_network;
-mod splat_operands;
-mod sub_byte;
-mod tiny_floats;
-mod top_k;
-mod tuples;
 mod unknown;
-mod update_slice;
-mod wide_fill;
-mod widening;
-mod xla_ops;
+
+mod cures;
+mod dispatch;
+
+mod missing;
+mod speed;
 
 use crate::{
     ir::{Module, Op, Result, Rewrite},
     settings::Settings,
     stored_manifest, targets,
 };
+use cures::*;
 use manifest::Stored;
+use missing::*;
+use speed::*;
 
 pub use gather::windows_of;
 pub use kernel::{PLACEHOLDER as KERNEL_PLACEHOLDER, call_of as kernel_call_of};
@@ -156,7 +116,9 @@ pub fn before_conversion(module: &mut Module) -> Result {
     module.rewrite(&[if has_kernels { WITH_KERNELS } else { &[] }, FOR_ANY_TARGET].concat())?;
     if has_kernels {
         module.rewrite(&[product::REWRITE])?;
+        module.rewrite(&[double_sum::REWRITE])?;
     }
+    module.rewrite(&[narrow_rounding::REWRITE])?;
     refusals::check(module.op())?;
     origins.explain_later_errors(module.op());
     module.run(SIMPLIFY)?;

@@ -21,24 +21,34 @@ pub fn set_up(context: &Context) {
     context.set_allow_unregistered_dialects(true);
 }
 
-pub fn before_conversion() -> [Pass; 3] {
-    static IDS: [u64; 3] = [1, 2, 5];
-    [
-        module_pass(&IDS[0], "collectives-prepare", prepare::run),
-        module_pass(&IDS[2], "collectives-native", native::run),
-        module_pass(&IDS[1], "legalize-stablehlo", legalize::before_conversion),
-    ]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// On StableHLO.
+    BeforeConversion,
+    /// On what IREE's input conversion has made of that.
+    AfterConversion,
 }
 
-pub fn after_conversion() -> [Pass; 2] {
-    static IDS: [u64; 2] = [3, 4];
-    [
-        module_pass(&IDS[0], "collectives-emit", emit::run),
-        module_pass(&IDS[1], "legalize-converted", legalize::after_conversion),
-    ]
+type Step = (Stage, &'static str, fn(&mut Module) -> Result);
+
+static STEPS: [Step; 5] = [
+    // First, so that no collective is left for IREE's own lowering, and every later step sees one kind of op for them.
+    (Stage::BeforeConversion, "collectives-prepare", prepare::run),
+    // Before the cures, which would only hide what the program means. If it takes the module, the rest do nothing.
+    (Stage::BeforeConversion, "collectives-native", native::run),
+    (Stage::BeforeConversion, "legalize-stablehlo", legalize::before_conversion),
+    // Now element types are final, and control flow is `scf`.
+    (Stage::AfterConversion, "collectives-emit", emit::run),
+    // Last, since it follows buffers through the collectives too.
+    (Stage::AfterConversion, "legalize-converted", legalize::after_conversion),
+];
+
+pub fn passes(stage: Stage) -> impl Iterator<Item = Pass> {
+    STEPS.iter().filter(move |step| step.0 == stage).map(module_pass)
 }
 
-fn module_pass(id: &'static u64, name: &str, rewrite: fn(&mut Module) -> Result) -> Pass {
+fn module_pass(step: &'static Step) -> Pass {
+    let &(_, name, rewrite) = step;
     let run = move |operation: OperationRef, pass: ExternalPass| {
         let context = operation.context();
         // SAFETY: `context` and the module both outlive the rewrite.
@@ -50,5 +60,5 @@ fn module_pass(id: &'static u64, name: &str, rewrite: fn(&mut Module) -> Result)
             pass.signal_failure();
         }
     };
-    create_external(run, TypeId::create(id), name, name, "", "builtin.module", &[])
+    create_external(run, TypeId::create(step), name, name, "", "builtin.module", &[])
 }

@@ -9,7 +9,7 @@ compile_error!("the plugin follows the x86-64 Linux C++ calling convention");
 
 use crate::{
     compiler_library::{CompilerLibrary, Hidden},
-    pass,
+    pass::{self, Stage},
     settings::Settings,
 };
 use melior::ContextRef;
@@ -179,14 +179,14 @@ unsafe extern "C" fn on_activate(session: *mut Session) -> bool {
 
 unsafe extern "C" fn add_early_passes(_: *mut Session, manager: *mut c_void) {
     Settings::ask_ahead();
-    for pass in pass::before_conversion() {
+    for pass in pass::passes(Stage::BeforeConversion) {
         // SAFETY: IREE passes a live `OpPassManager`, which takes ownership of the pass.
         unsafe { mlirOpPassManagerAddOwnedPass(MlirOpPassManager { ptr: manager }, pass.to_raw()) }
     }
 }
 
 unsafe extern "C" fn add_late_passes(_: *mut Session, manager: *mut c_void) {
-    for pass in pass::after_conversion() {
+    for pass in pass::passes(Stage::AfterConversion) {
         // SAFETY: as in `add_early_passes`.
         unsafe { mlirOpPassManagerAddOwnedPass(MlirOpPassManager { ptr: manager }, pass.to_raw()) }
     }

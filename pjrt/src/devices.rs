@@ -200,8 +200,9 @@ fn serve_devices(api: &mut PJRT_Api) {
         query(|it: &mut PJRT_Device_GetDescription_Args| it.device_description = it.device.cast());
     api.PJRT_DeviceDescription_Attributes =
         query(|it: &mut PJRT_DeviceDescription_Attributes_Args| it.num_attributes = 0);
-    api.PJRT_DeviceDescription_Kind =
-        query(|it: &mut PJRT_DeviceDescription_Kind_Args| (it.device_kind, it.device_kind_size) = text("rank"));
+    api.PJRT_DeviceDescription_Kind = query(|it: &mut PJRT_DeviceDescription_Kind_Args| {
+        (it.device_kind, it.device_kind_size) = text("iree-collectives rank")
+    });
     // SAFETY: jaxlib passes only handles that we gave it.
     unsafe {
         api.PJRT_Device_IsAddressable = query(|it: &mut PJRT_Device_IsAddressable_Args| {

@@ -1,6 +1,6 @@
 //! Says, in a few lines, what cannot be compiled: the op, its types, its source line and a way round.
 
-use crate::ir::{LocationId, Op, Result, restate_errors};
+use crate::ir::{LocationId, Op, Result, Shaped, Value, restate_errors};
 use melior::ir::ValueLike;
 use std::collections::HashMap;
 
@@ -20,6 +20,11 @@ fn signature(op: Op) -> String {
     format!("({operands}) -> ({results})")
 }
 
+fn is_unknown_to_iree(value: Value) -> bool {
+    Shaped::try_of(value)
+        .is_some_and(|tensor| ["f8E4M3", "f8E3M4", "f8E4M3B11FNUZ"].contains(&tensor.element_name().as_str()))
+}
+
 pub fn check(module: Op) -> Result {
     for op in module.walk() {
         let (subject, way_round) = match op.call_target() {
@@ -37,6 +42,9 @@ pub fn check(module: Op) -> Result {
             }
             None if NEED_A_REWRITE.iter().any(|name| op.is(name)) => {
                 ("is".into(), "give it static shapes and a CPU target")
+            }
+            None if op.operands().into_iter().chain(op.results()).any(is_unknown_to_iree) => {
+                ("is".into(), "that type needs static shapes and a CPU target")
             }
             None => continue,
         };

@@ -86,6 +86,11 @@ pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], 
             };
             result.unpack(builder, cast)
         }
+        "fma" if result.is_complex => {
+            let product = arithmetic(builder, Multiply, &operands[..2])?;
+            arithmetic(builder, Add, &[product, y.clone()])?
+        }
+        "fma" => vec![builder.apply(MultiplyAdd, &operands.concat())],
         "real" => vec![x[0]],
         "imag" => vec![x.get(1).copied().unwrap_or_else(|| zeros_like(builder, x[0]))],
         "complex" => vec![x[0], y[0]],

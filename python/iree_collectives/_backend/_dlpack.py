@@ -35,7 +35,7 @@ def adopt(xlas_cpu: Callable[[], Any], original: Callable[..., Any], capsule: An
 
 
 def _is_rank(device: Any) -> bool:
-    return bool(device.device_kind == "rank")
+    return bool(device.device_kind == "iree-collectives rank")
 
 
 def _is_on_a_rank(array: Any) -> bool:

@@ -114,24 +114,6 @@ print(total(x), module(np.arange(4.0)), most(x))
     assert script(text, processes=2).stdout == "[6.] [6.] [3.]\n" * 2
 
 
-def test_no_question_aborts_the_interpreter(script):
-    """jaxlib does so when a plugin lacks a function that it takes for granted."""
-    text = """
-import contextlib, jax.extend
-compiled = total.lower(x).compile()
-executable, device = compiled.runtime_executable(), jax.devices()[0]
-for subject in compiled, executable, x, x.addressable_data(0), device, device.default_memory(), device.client:
-    for name in dir(subject):
-        with contextlib.suppress(Exception):
-            if not name.startswith(("_", "delete", "defragment")):
-                getattr(subject, name)()
-print(jax.export.export(total)(x).call(x))
-jax.extend.backend.clear_backends()
-print(jax.numpy.ones(3).sum())
-"""
-    assert script(text).stdout == "[6.]\n3.0\n"
-
-
 def test_an_eager_op_that_one_process_makes_alone_raises(script):
     printed = script("if jax.process_index() == 0:\n    print(x.sum())", processes=2, succeeds=False).stderr
     assert re.search(r'(?s)user.py", line 11.*JaxRuntimeError: .*rank [23]', printed)

@@ -1,5 +1,7 @@
 """Ways to run a function, or a few lines of StableHLO, and to compare the results."""
 
+import os
+
 import jax
 import numpy as np
 from conftest import mesh_of
@@ -9,8 +11,18 @@ import iree_collectives
 NAMES = {"bool": "i1", "bfloat16": "bf16", "complex64": "complex<f32>", "complex128": "complex<f64>"}
 
 
+def through_backend(function, *arguments):
+    with jax.default_device(iree_collectives.devices()[0]):
+        # A function of the user's own, since XLA would evaluate one of JAX's.
+        results = jax.jit(lambda *arguments: function(*arguments))(*arguments)
+    assert {it.device.platform for it in jax.tree.leaves(results)} <= {"iree_collectives"}
+    return jax.device_get(results)
+
+
 def ours(function, *arguments, ranks=1):
-    """With several ranks, the first argument is sharded along its first axis."""
+    """On one rank through the backend, unless THROUGH=compile. On several, the first argument is sharded by rows."""
+    if ranks == 1 and not hasattr(function, "lower") and os.environ.get("THROUGH") != "compile":
+        return through_backend(function, *jax.device_get(arguments))
     if ranks > 1:
         specs = [jax.P("x")] + [jax.P()] * (len(arguments) - 1)
         function = jax.jit(function, in_shardings=[jax.NamedSharding(mesh_of(ranks), spec) for spec in specs])

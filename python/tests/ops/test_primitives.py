@@ -1,6 +1,6 @@
 """JAX's own tests of its primitives, from the installed package: one of each, or with PRIMITIVES=all every one.
 
-They go through `compile`, or with THROUGH=backend through `jax.jit` on a rank.
+They go through `jax.jit` on a rank, or with THROUGH=compile through `compile`.
 """
 
 import itertools
@@ -14,8 +14,6 @@ import jax
 import numpy as np
 import pytest
 from checks import ours
-
-import iree_collectives
 
 with jax.enable_x64(), mock.patch.object(sys, "argv", sys.argv[:1]):  # it parses the command line
     from jax._src.internal_test_util import test_harnesses
@@ -33,14 +31,6 @@ def chosen():
     return [next(group) for _, group in itertools.groupby(usable, lambda it: it.group_name)]
 
 
-def through_backend(function, *arguments):
-    with jax.default_device(iree_collectives.devices()[0]):
-        # A function of the user's own, since XLA would evaluate one of JAX's.
-        results = jax.jit(lambda *arguments: function(*arguments))(*arguments)
-    assert {it.device.platform for it in jax.tree.leaves(results)} <= {"iree_collectives"}
-    return results
-
-
 def unique_parts(primitive, results):
     """Vectors are unique only up to a phase. test_linear_algebra.py checks those."""
     if primitive in ("svd", "eigh"):
@@ -51,13 +41,8 @@ def unique_parts(primitive, results):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("harness", chosen(), ids=lambda it: it.fullname[:120])
 def test_a_primitive_agrees_with_jax(harness, x64):
-    try:
-        arguments = jax.tree.map(np.asarray, harness.dyn_args_maker(np.random.RandomState(0)))
-        expected = jax.jit(harness.dyn_fun)(*arguments)
-    except Exception:
-        pytest.skip("JAX's CPU backend does not run it")
-    run = through_backend if os.environ.get("THROUGH") == "backend" else ours
-    sides = [run(harness.dyn_fun, *arguments), expected]
+    arguments = jax.tree.map(np.asarray, harness.dyn_args_maker(np.random.RandomState(0)))
+    sides = [ours(harness.dyn_fun, *arguments), jax.jit(harness.dyn_fun)(*arguments)]
     sides = [unique_parts(harness.group_name, list(map(np.asarray, jax.tree.leaves(side)))) for side in sides]
     for found, wanted in zip(*sides, strict=True):
         assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)

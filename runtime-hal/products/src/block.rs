@@ -1,6 +1,7 @@
 //! Cuts a share of a product into blocks, so that the tables of offsets and the copies stay small.
 
 use crate::nest::{LEFT, Nest, RESULT, RIGHT, Share};
+use manifest::ElementType;
 use std::{cell::RefCell, ops::Range};
 
 /// Every sum of one offset from each table that a tensor has is within that tensor.
@@ -20,6 +21,11 @@ pub struct Block {
 
 const MOST_BATCHES: usize = 1024;
 const MOST_ROWS: usize = 768;
+/// In a longer sum of f32, the sums of the blocks are added in f64.
+const LONGEST_SINGLE_SUM: usize = 1 << 15;
+/// In a longer one still the blocks are small too, since equal terms err the same way in each.
+const LONGEST_SUM_OF_LARGE_BLOCKS: usize = 1 << 20;
+const SMALL_BLOCK_TERMS: usize = 512;
 
 /// Pieces of about one size, which is a multiple of `unit`, and at most `most` if that is one too.
 pub fn pieces(whole: Range<usize>, most: usize, unit: usize) -> impl Iterator<Item = Range<usize>> + Clone {
@@ -29,7 +35,11 @@ pub fn pieces(whole: Range<usize>, most: usize, unit: usize) -> impl Iterator<It
 
 pub fn for_each_block(nest: &Nest, share: Share, [most_columns, most_terms]: [usize; 2], mut work: impl FnMut(&Block)) {
     let ([batches, rows, columns], starts) = (nest.part(share), nest.tensors.map(|tensor| tensor.start));
-    let (terms, mut block) = (pieces(0..nest.terms.count(), most_terms, 16), Block::empty(starts));
+    let is_long = nest.terms.count() > LONGEST_SINGLE_SUM && nest.tensors[RESULT].element == ElementType::F32;
+    let most_terms =
+        if is_long && nest.terms.count() > LONGEST_SUM_OF_LARGE_BLOCKS { SMALL_BLOCK_TERMS } else { most_terms };
+    let (terms, mut block, mut totals) =
+        (pieces(0..nest.terms.count(), most_terms, 16), Block::empty(starts), Vec::new());
     for batches in pieces(batches, MOST_BATCHES, 64) {
         block.batches = [LEFT, RIGHT, RESULT].map(|it| nest.batches.offsets(it, batches.clone()));
         for rows in pieces(rows.clone(), MOST_ROWS, 24) {
@@ -38,8 +48,11 @@ pub fn for_each_block(nest: &Nest, share: Share, [most_columns, most_terms]: [us
                 block.columns = [RIGHT, RESULT].map(|it| nest.columns.offsets(it, columns.clone()));
                 for terms in terms.clone() {
                     block.terms = [LEFT, RIGHT].map(|it| nest.terms.offsets(it, terms.clone()));
-                    block.adds = terms.start > 0;
+                    block.adds = terms.start > 0 && !is_long;
                     work(&block);
+                    if is_long {
+                        block.carry(&mut totals, terms.end == nest.terms.count());
+                    }
                 }
             }
         }
@@ -50,6 +63,24 @@ impl Block {
     fn empty(starts: [*mut u8; 3]) -> Self {
         let [rows, columns, terms] = Default::default();
         Self { starts, batches: Default::default(), rows, columns, terms, adds: false }
+    }
+
+    /// Adds the results, which are f32, to `totals`, and gives them those. After the last terms, `totals` is empty.
+    fn carry(&self, totals: &mut Vec<f64>, is_last: bool) {
+        totals.resize(self.batches[RESULT].len() * self.rows[1].len() * self.columns[1].len(), 0.0);
+        let rows = (0..self.batches[RESULT].len())
+            .flat_map(|batch| self.rows[1].iter().map(move |row| self.start::<f32>(RESULT, batch).wrapping_add(*row)));
+        for (row, totals) in rows.zip(totals.chunks_exact_mut(self.columns[1].len())) {
+            for (column, total) in self.columns[1].iter().zip(totals) {
+                // SAFETY: the offsets are the block's, and its results have just been written.
+                let result = unsafe { &mut *row.add(*column) };
+                *total += f64::from(*result);
+                *result = *total as f32;
+            }
+        }
+        if is_last {
+            totals.clear();
+        }
     }
 
     /// Where a tensor of `T` starts in one batch.

@@ -4,8 +4,10 @@
 //! passes a copy unless the caller gives the argument up. Every other argument that is computed with gets a
 //! use at the very end, so that IREE has to preserve it.
 
-use super::aliasing::is_updated;
-use crate::ir::{Builder, Op, Value};
+use crate::{
+    ir::{Builder, Op, Value},
+    legalize::aliasing::is_updated,
+};
 use manifest::Stored;
 use melior::ir::{
     Attribute,

@@ -3,11 +3,13 @@
 //! A branch, a loop, a `select` or a barrier may give back the very buffer that it took. IREE does not see that
 //! the two are one, and overwrites either while the other is still needed.
 
-use super::{
-    aliasing::{is_updated, is_view},
-    kernel,
+use crate::{
+    ir::{Op, Value},
+    legalize::{
+        aliasing::{is_updated, is_view},
+        kernel,
+    },
 };
-use crate::ir::{Op, Value};
 
 const RENAMERS: [&str; 5] = ["scf.for", "scf.while", "scf.yield", "arith.select", "util.optimization_barrier"];
 

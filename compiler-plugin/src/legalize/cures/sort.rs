@@ -1,8 +1,10 @@
 //! Sorts go to a kernel, where the comparator only orders by keys. IREE's sort takes quadratic time, and
 //! keeps results that are not used on its small stack.
 
-use super::kernel::{self, Call};
-use crate::ir::{Block, Kind, Op, Rewrite, Tensor, Value, ValueExt};
+use crate::{
+    ir::{Block, Kind, Op, Rewrite, Tensor, Value, ValueExt},
+    legalize::kernel::{self, Call},
+};
 use manifest::{Kernel, SortKey};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.sort"], apply };

@@ -1,7 +1,9 @@
 //! A sort with any other comparator becomes a bitonic network, whose steps work on whole tensors.
 
-use super::{kernel, sort};
-use crate::ir::{Kind, Op, Rewrite, Tensor};
+use crate::{
+    ir::{Kind, Op, Rewrite, Tensor},
+    legalize::{cures::sort, kernel},
+};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.sort"], apply };
 

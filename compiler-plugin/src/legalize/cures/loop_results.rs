@@ -1,8 +1,10 @@
 //! Keeps a `while` loop's results in step with its arguments. IREE crashes where it has folded a result away
 //! and kept the argument: because it is unused, repeats another, or is the same on every trip.
 
-use super::kernel;
-use crate::ir::{Builder, Op, Shaped, Value, ValueExt};
+use crate::{
+    ir::{Builder, Op, Shaped, Value, ValueExt},
+    legalize::kernel,
+};
 use std::collections::HashSet;
 
 pub fn keep_all(module: Op) {

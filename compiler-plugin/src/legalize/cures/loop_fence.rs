@@ -1,8 +1,10 @@
 //! Puts a barrier before each loop on tensors. IREE may otherwise schedule what makes the loop's input together
 //! with what uses its result, and then finds that it has made a cycle.
 
-use super::unknown;
-use crate::ir::{Builder, Op, Shaped};
+use crate::{
+    ir::{Builder, Op, Shaped},
+    legalize::unknown,
+};
 
 pub fn insert(module: Op) {
     let is_on_tensors = |op: &Op| op.results().into_iter().any(|result| Shaped::try_of(result).is_some());

@@ -3,8 +3,10 @@
 //! If a branch passes a value on, and the very next op is that value's last use, IREE's VM gives the branch's
 //! result the same register. That op then reads what the other branch computed.
 
-use super::unknown;
-use crate::ir::{Builder, Op};
+use crate::{
+    ir::{Builder, Op},
+    legalize::unknown,
+};
 
 pub fn pad(module: Op) {
     for branch in module.find_all("scf.if").into_iter().filter(|op| !op.results().is_empty()) {

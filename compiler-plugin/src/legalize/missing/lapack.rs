@@ -1,7 +1,9 @@
 //! JAX writes its linear algebra for the CPU as calls to LAPACK, which go to kernels.
 
-use super::kernel::{self, Call};
-use crate::ir::{Op, Rewrite, Tensor};
+use crate::{
+    ir::{Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
+};
 use manifest::{Kernel, Routine};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.custom_call"], apply };

@@ -1,8 +1,10 @@
 //! Gathers go to a kernel. IREE does not clamp the indices of one that takes whole rows, and so reads
 //! outside the array, and it computes wrong addresses when it fuses a slice into one.
 
-use super::kernel::{self, Call};
-use crate::ir::{Op, Rewrite, Tensor};
+use crate::{
+    ir::{Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
+};
 use manifest::{Kernel, Windows};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.gather"], apply };

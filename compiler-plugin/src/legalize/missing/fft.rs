@@ -1,7 +1,9 @@
 //! FFTs go to a kernel. IREE has only the real forward one, of f32, along one axis.
 
-use super::kernel::{self, Call};
-use crate::ir::{Op, Rewrite, Tensor};
+use crate::{
+    ir::{Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
+};
 use manifest::Kernel;
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.fft"], apply };

@@ -1,7 +1,9 @@
 //! `cholesky` and `triangular_solve`, which IREE lacks, go to kernels.
 
-use super::kernel::{self, Call};
-use crate::ir::{Kind, Op, Rewrite, Tensor};
+use crate::{
+    ir::{Kind, Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
+};
 use manifest::{Kernel, Routine};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.cholesky", "stablehlo.triangular_solve"], apply };

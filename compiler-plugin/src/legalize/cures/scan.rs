@@ -2,12 +2,11 @@
 //!
 //! IREE's scan refuses unsigned types, ignores the initial value, and accumulates in the operand's type.
 
-use super::{
-    kernel::{self, Call},
-    reduce_window::Window,
-    regions,
+use super::{reduce_window::Window, regions};
+use crate::{
+    ir::{Block, Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
 };
-use crate::ir::{Block, Op, Rewrite, Tensor};
 use manifest::{Combiner, Kernel};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.reduce_window"], apply };

@@ -1,8 +1,10 @@
 //! `dynamic_update_slice` goes to a kernel. IREE updates in place even where the update is a view of the
 //! same array, and then refuses the overlap or reads what it has already written.
 
-use super::kernel::{self, Call};
-use crate::ir::{Op, Rewrite, Tensor};
+use crate::{
+    ir::{Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
+};
 use manifest::Kernel;
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.dynamic_update_slice"], apply };

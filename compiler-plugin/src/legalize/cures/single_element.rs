@@ -1,7 +1,9 @@
 //! A slice of one element becomes a gather. IREE makes it a scalar, and then cannot give it axes again.
 
-use super::kernel;
-use crate::ir::{Kind, Op, Rewrite, Tensor};
+use crate::{
+    ir::{Kind, Op, Rewrite, Tensor},
+    legalize::kernel,
+};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.slice", "stablehlo.dynamic_slice"], apply };
 

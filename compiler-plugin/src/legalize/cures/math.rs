@@ -4,8 +4,10 @@
 //! `cos` lose digits as the angle grows, its `pow` is `exp(y log x)` and so NaN for a negative base, and
 //! its complex division and `abs` overflow early. Its f32 `exp`, `log` and `tanh` are good, and fuse.
 
-use super::kernel::{self, Call};
-use crate::ir::{Kind, Op, Rewrite, Tensor};
+use crate::{
+    ir::{Kind, Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
+};
 use manifest::{Kernel, MathFunction};
 
 pub const REWRITE: Rewrite = Rewrite {

@@ -1,8 +1,10 @@
 //! The gradient of max-pooling. IREE refuses windows that overlap, so this finds the position that each
 //! window selects, and scatters to those.
 
-use super::{kernel, reduce_window::Window};
-use crate::ir::{Kind, Op, Rewrite, Tensor};
+use crate::{
+    ir::{Kind, Op, Rewrite, Tensor},
+    legalize::{cures::reduce_window::Window, kernel},
+};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.select_and_scatter"], apply };
 

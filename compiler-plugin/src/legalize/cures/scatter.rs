@@ -1,12 +1,11 @@
 //! Scatters go to a kernel. IREE's writes outside the array where an index is out of range, and refuses
 //! most layouts of the indices.
 
-use super::{
-    gather::windows_of,
-    kernel::{self, Call},
-    regions,
+use super::{gather::windows_of, regions};
+use crate::{
+    ir::{Block, Kind, Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
 };
-use crate::ir::{Block, Kind, Op, Rewrite, Tensor};
 use manifest::{Combiner, Kernel, Overhang};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.scatter"], apply };

@@ -2,8 +2,10 @@
 //!
 //! IREE would fill a buffer for it, and loses track of a fill that kernels inside and outside a loop share.
 
-use super::kernel::PLACEHOLDER;
-use crate::ir::{Builder, Op, Shaped, Value};
+use crate::{
+    ir::{Builder, Op, Shaped, Value},
+    legalize::kernel::PLACEHOLDER,
+};
 use melior::ir::{Attribute, ValueLike};
 use std::collections::HashMap;
 

@@ -4,12 +4,12 @@
 //! makes a `scan` quadratic in its length. A barrier, which moves nothing, says where the array is. It also
 //! hides from IREE who else has the buffer, so the loop must have to itself every array that it updates.
 
-use super::{
-    aliasing::{is_updated, sources},
-    kernel,
-};
 use crate::{
     ir::{Block, Builder, Op, Shaped, Size, Value, ValueExt},
+    legalize::{
+        aliasing::{is_updated, sources},
+        kernel,
+    },
     targets::Targets,
 };
 use melior::ir::ValueLike;

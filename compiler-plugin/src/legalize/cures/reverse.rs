@@ -1,8 +1,10 @@
 //! A `reverse` becomes a gather. IREE refuses one of unsigned elements, and computes wrong addresses
 //! when it fuses a slice into one.
 
-use super::kernel;
-use crate::ir::{Kind, Op, Rewrite, Tensor};
+use crate::{
+    ir::{Kind, Op, Rewrite, Tensor},
+    legalize::kernel,
+};
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.reverse"], apply };
 

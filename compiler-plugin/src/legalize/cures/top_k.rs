@@ -1,8 +1,11 @@
 //! `top_k` goes to the sort kernel. IREE's breaks ties and places NaN unlike XLA, reads unsigned values as
 //! signed, and gives no index for a value of -inf.
 
-use super::{kernel, sort};
-use crate::ir::{Op, Rewrite, Tensor};
+use super::sort;
+use crate::{
+    ir::{Op, Rewrite, Tensor},
+    legalize::kernel,
+};
 use manifest::SortKey;
 
 pub const REWRITE: Rewrite = Rewrite { roots: &["chlo.top_k", "stablehlo.custom_call"], apply };

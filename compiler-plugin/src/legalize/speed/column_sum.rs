@@ -1,8 +1,10 @@
 //! A large sum that keeps its last axis, such as a bias's gradient, becomes a product with 1. IREE walks down
 //! each column in turn, a cache line for each term.
 
-use super::kernel::{self, Call};
-use crate::ir::{Kind, Op, Rewrite, Tensor};
+use crate::{
+    ir::{Kind, Op, Rewrite, Tensor},
+    legalize::kernel::{self, Call},
+};
 use manifest::{Kernel, Loop};
 use std::ops::RangeInclusive;
 

@@ -1,0 +1,98 @@
+"""What the code generator decides for itself: tiles, buffers, and the parts of a long function."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import assert_as_jax, assert_close, normal
+from jax import lax
+from jax.experimental.ode import odeint
+
+import iree_collectives
+
+
+def integers(*shape, seed=0):
+    """Their sums are exact in any order."""
+    return np.random.default_rng(seed).integers(-9, 9, shape).astype("f4")
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (17, 3), (2, 131), (67, 33), (1031, 2), (130, 257)])
+def test_tiles_cover_any_shape(shape):
+    def everything(x, row):
+        rolled = jnp.roll(x, 1, 0) + jnp.roll(x, -2, 1) + jnp.pad(x, 1)[2:, :-2]
+        folds = x.sum(), x.sum(0), x.max(1), x.argmin(0), x.argmax(1), (x > 0).all(1), (x * x[:, ::-1]).sum(1)
+        return x.T * 2, x * row, rolled, jnp.stack([x, x + 1, -x], -1), x.T @ x, x @ row, jnp.repeat(x, 2, 1), *folds
+
+    assert_as_jax(everything, integers(*shape), integers(shape[1], seed=1))
+
+
+@pytest.mark.parametrize("trips", [0, 1, 2, 3, 4])
+@pytest.mark.parametrize("length", [5, 40, 3001])
+def test_a_loop_passes_its_buffers_round(trips, length):
+    def step(_, state):
+        old, now, left, right, twice, again = state
+        fresh = jnp.roll(now, 1) - old
+        inner = lax.fori_loop(0, trips, lambda _, it: (it[1], jnp.roll(it[0], 3)), (twice, fresh))
+        return now, fresh, right, left, inner[0], inner[0] + again[::-1]
+
+    state = tuple(integers(length, seed=seed) for seed in range(6))
+    assert_as_jax(lambda count, state: (lax.fori_loop(0, count, step, state), state[0]), np.int32(trips), state)
+
+
+def test_an_array_is_read_before_it_is_updated_in_a_loop_or_a_branch():
+    def step(state, at):
+        table, total = state
+        before = lax.dynamic_slice_in_dim(table, at, 40)
+        table = lax.cond(at % 3 == 0, lambda it: it.at[at + 1].add(1), lambda it: it, table)
+        table = lax.dynamic_update_slice_in_dim(table, table[:40] + 1, at, 0)
+        return (table, total + before + table[:40]), before[0]
+
+    assert_as_jax(lambda table: lax.scan(step, (table, table[:40]), jnp.arange(50) * 7 % 61), integers(100))
+
+
+def test_a_long_loop_body_is_cut_into_functions():
+    def step(state, x):
+        scalars, array = state
+        for _ in range(4):
+            scalars = [jnp.tanh(a + b * x + array[at]) for at, (a, b) in enumerate(zip(scalars, np.roll(range(30), 1), strict=True))]
+            array = array * 0.5 + scalars[3]
+        return (scalars, array), scalars[0]
+
+    state = list(normal(30)), normal(64, seed=1)
+    assert_as_jax(lambda state, xs: lax.scan(step, state, xs), state, normal(5, seed=2) / 30, tolerance=1e-4)
+
+
+def test_results_do_not_depend_on_the_workers():
+    def work(x, at):
+        y = jnp.tanh(x @ x.T)
+        return y.sum(), y.sum(0), jax.nn.logsumexp(y, 1), jnp.zeros_like(x).at[at].add(x), jnp.fft.rfft(x), jnp.sort(y)
+
+    arguments = normal(700, 300), np.arange(700, dtype="i4") * 5 % 11
+    module, results = iree_collectives.compile(work, *arguments), []
+    for workers in (1, 2, 5):
+        with module.session(workers=workers) as session:
+            results.append(session(*arguments))
+    assert_close(results[0], jax.jit(work)(*arguments), 1e-3)
+    assert_close(results[1:], results[:1] * 2)
+
+
+@pytest.mark.parametrize("cpu", ["generic", "x86-64-v3"])
+def test_code_for_an_older_cpu_needs_no_library(cpu):
+    def work(x):
+        rounded = jnp.floor(x), jnp.ceil(x), jnp.round(x), x.astype("f2").astype("f4"), x.astype("i4") % 3
+        return rounded, jnp.sin(x * 1e6), jnp.abs(x) ** x, x[jnp.argsort(x[:, 0])].T.sum(1), jnp.maximum(x, 0)
+
+    x = normal(37, 19) * 3
+    found = iree_collectives.compile(work, x, flags=[f"--iree-llvmcpu-target-cpu={cpu}"])(x)
+    assert_close(found, jax.jit(work)(x), 1e-5)
+
+
+def test_the_gradient_of_an_ode_with_a_closure_under_vmap():
+    def solve(rate):
+        return odeint(lambda y, _: -rate * y, 1.0, jnp.array([0.0, 1.0]))[-1]
+
+    assert_as_jax(jax.vmap(jax.grad(solve)), np.float32([0.5, 1.0, 2.0]), tolerance=1e-4)
+
+
+def test_gamma_variates_come_from_loops_within_loops():
+    assert_as_jax(lambda seed, a: jax.random.gamma(jax.random.key(seed), a), np.int32(3), abs(normal(4, 5)) + 0.1, tolerance=1e-4)
