@@ -16,6 +16,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Section {
     Models,
+    Loops,
     Backend,
     Shares,
     AllReduce,
@@ -51,8 +52,10 @@ pub fn run(sections: &[Section], plots: bool) -> Result<()> {
     Ok(())
 }
 
+/// `make bench` names a Python that has the newest JAX, where there can be one.
 fn run_script(path: &str, sandbox: &Sandbox) -> Result<()> {
-    ensure!(sandbox.command(installed("python")).arg(repository().join(path)).status()?.success(), "{path} failed");
+    let python = std::env::var_os("BENCH_PYTHON").map_or_else(|| installed("python"), Into::into);
+    ensure!(sandbox.command(python).arg(repository().join(path)).status()?.success(), "{path} failed");
     Ok(())
 }
 
@@ -60,6 +63,7 @@ fn run_section(section: Section, sandbox: &Sandbox, plots: bool) -> Result<()> {
     let pair = Setting { sandbox, ranks: 2, hosts: None };
     match section {
         Section::Models => run_script("bench/whole_models.py", sandbox)?,
+        Section::Loops => run_script("bench/small_steps.py", sandbox)?,
         Section::Backend => run_script("bench/backend.py", sandbox)?,
         Section::Shares => shares::run(sandbox)?,
         Section::AllReduce => {
