@@ -53,7 +53,11 @@ def run_compiler(source: bytes, flags: Sequence[str] = ()) -> bytes:
     launcher = shutil.which(_LAUNCHER, path=os.pathsep.join(folders))
     if launcher is None:
         raise Error(f"cannot find {_LAUNCHER}; reinstall iree-collectives")
-    done = subprocess.run([launcher, "-", "-o", "-", *flags], input=source, capture_output=True, check=False)
+    # Python feeds a pipe a page at a time, which is slow for large constants.
+    with open(os.memfd_create("source"), "w+b") as given:
+        given.write(source)
+        given.seek(0)
+        done = subprocess.run([launcher, "-", "-o", "-", *flags], stdin=given, capture_output=True, check=False)
     if done.returncode != 0:
         lines = done.stderr.decode(errors="replace").splitlines()[:_MOST_LINES]
         shown = ["compilation failed:", *(line[:_LONGEST_LINE] for line in lines), _keep_input(source, launcher, flags)]

@@ -11,6 +11,11 @@ pub fn convert(value: Lanes, from: Element, to: Element) -> Lanes {
     let scalar = Scalar::of(to);
     match (from, to) {
         _ if from == to => value,
+        // As an f32 its least number is subnormal, and would be flushed.
+        (Element::Narrow(format), Element::F64) if format.specials == Specials::OnlyExponent => {
+            let wide = widen(value, format).cast("fpext", scalar);
+            value.compare("eq", value.integer(0)).select(wide.float(2f64.powi(-127)), wide)
+        }
         (Element::Narrow(format), _) => convert(widen(value, format), Element::F32, to),
         // XLA too rounds twice on the way to 16 bits.
         (Element::F64, Element::Narrow(format)) if format.bits() < 16 => narrow(rounded_to_odd(value), format),

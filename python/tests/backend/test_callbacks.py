@@ -98,3 +98,14 @@ jax.block_until_ready(keep(keep(keep(large))))
 print([float(it[5]) for it in kept])
 """
     assert script(text) == "[5.0, 6.0, 7.0]\n"
+
+
+@pytest.mark.parametrize("codegen", ["native", "iree"])
+def test_a_callback_in_a_loop_gets_its_operands_from_several_workers(run, codegen):
+    text = """
+def step(state, _):
+    state = state * 2 + 1
+    return state, jax.pure_callback(lambda it: it.max(), state[0], state)
+print(jax.jit(lambda x: lax.scan(step, x * 0, length=4)[1])(large))
+"""
+    assert run("python", "-c", START + text, variables=on_ranks(2, workers=2, codegen=codegen)).stdout == "[ 1.  3.  7. 15.]\n"

@@ -69,6 +69,19 @@ print(total(x))
         assert printed.endswith("[6.]\n")
 
 
+def test_ranks_that_disagree_in_a_late_trip_of_a_loop_raise_with_the_users_lines(script):
+    text = """
+def trip(at, x):
+    return lax.cond((lax.axis_index("x") == 2) & (at == 5000),
+        lambda: lax.pmin(x, "x"),
+        lambda: lax.pmean(x, "x"))
+print(sharded(lambda x: lax.fori_loop(0, 1 << 30, trip, x))(x))
+"""
+    printed = script(text, variables=on_ranks(4, codegen="native"), succeeds=False).stderr
+    message = printed[printed.index("mismatched collectives") :]
+    assert set(re.findall(r"user\.py:(\d+)", message)) == {"13", "14"}
+
+
 def test_processes_that_make_different_calls_raise_in_python(script, tmp_path):
     text = """
 try:

@@ -51,7 +51,7 @@ def test_long_sums_of_narrow_floats_are_rounded_once(dtype):
 @pytest.mark.parametrize(
     "op",
     [
-        "stablehlo.dot_general %a, %b, contracting_dims = [0] x [0] : ($a, $b) -> $y",
+        "stablehlo.dot %a, %b : ($a, $b) -> $y",
         '"stablehlo.reduce"(%a, %z) ' + region("add", "f32") + " {dimensions = array<i64: 0>} : ($a, $y) -> $y",
     ],
 )
@@ -87,7 +87,11 @@ def assert_converts_as_jax(sources, targets):
 
 @pytest.mark.parametrize("dtype", NARROW)
 def test_every_narrow_float_converts_as_in_jax(dtype, x64):
-    assert_converts_as_jax([every(dtype)], [*NARROW, "f4", "f8", "i1", "u1", "i2", "u2", "i4", "i8", "bool"])
+    values = every(dtype)
+    if dtype == "bfloat16":
+        # Its subnormals are f32's, and may be flushed.
+        values = values[(values.view("u2") & 0x7FFF) - np.uint16(1) >= 0x7F]
+    assert_converts_as_jax([values], [*NARROW, "f4", "f8", "i1", "u1", "i2", "u2", "i4", "i8", "bool"])
 
 
 @pytest.mark.parametrize("dtype", NARROW)

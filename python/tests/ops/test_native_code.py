@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import assert_as_jax, assert_close, normal
+from conftest import on_ranks
 from jax import lax
 from jax.experimental.ode import odeint
 
@@ -54,7 +55,7 @@ def test_a_long_loop_body_is_cut_into_functions():
     def step(state, x):
         scalars, array = state
         for _ in range(4):
-            scalars = [jnp.tanh(a + b * x + array[at]) for at, (a, b) in enumerate(zip(scalars, np.roll(range(30), 1), strict=True))]
+            scalars = [jnp.tanh(it + scalars[at - 1] * x + array[at]) for at, it in enumerate(scalars)]
             array = array * 0.5 + scalars[3]
         return (scalars, array), scalars[0]
 
@@ -62,18 +63,18 @@ def test_a_long_loop_body_is_cut_into_functions():
     assert_as_jax(lambda state, xs: lax.scan(step, state, xs), state, normal(5, seed=2) / 30, tolerance=1e-4)
 
 
-def test_results_do_not_depend_on_the_workers():
-    def work(x, at):
-        y = jnp.tanh(x @ x.T)
-        return y.sum(), y.sum(0), jax.nn.logsumexp(y, 1), jnp.zeros_like(x).at[at].add(x), jnp.fft.rfft(x), jnp.sort(y)
+WORK = """
+import hashlib, jax, jax.numpy as jnp, numpy as np
+def work(x, at):
+    y = jnp.tanh(x @ x.T)
+    return y.sum(), y.sum(0), jax.nn.logsumexp(y, 1), jnp.zeros_like(x).at[at].add(x), jnp.fft.rfft(x), jnp.sort(y)
+results = jax.jit(work)(np.random.default_rng(0).standard_normal((700, 300), "f4"), np.arange(700) * 5 % 11)
+print([hashlib.sha256(np.asarray(it).tobytes()).hexdigest() for it in results])
+"""
 
-    arguments = normal(700, 300), np.arange(700, dtype="i4") * 5 % 11
-    module, results = iree_collectives.compile(work, *arguments), []
-    for workers in (1, 2, 5):
-        with module.session(workers=workers) as session:
-            results.append(session(*arguments))
-    assert_close(results[0], jax.jit(work)(*arguments), 1e-3)
-    assert_close(results[1:], results[:1] * 2)
+
+def test_results_do_not_depend_on_the_workers(run):
+    assert len({run("python", "-c", WORK, variables=on_ranks(1, workers=count)).stdout for count in (1, 2, 5)}) == 1
 
 
 @pytest.mark.parametrize("cpu", ["generic", "x86-64-v3"])

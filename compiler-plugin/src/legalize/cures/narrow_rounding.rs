@@ -24,9 +24,11 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
         op.on(&wide, &[]).tensor(result.type_with(wide[0].element()))
     };
     let rounded = if format == Format::BF16 {
-        let reduced =
-            Tensor::op("reduce_precision", &[exact]).attr("exponent_bits", "8 : i32").attr("mantissa_bits", "7 : i32");
-        reduced.tensor(exact.type_with(exact.element()))
+        // By its bits, since IREE aborts on a `reduce_precision` of a dynamic shape.
+        let bits = exact.bitcast(exact.convert_to(Kind::Signed, 32).element());
+        let is_odd = bits.binary("shift_right_logical", bits.filled(16)) & bits.filled(1);
+        let nearest = (bits + bits.filled(0x7fff) + is_odd) & bits.filled(-1 << 16);
+        exact.compare("EQ", exact).select(nearest.bitcast(exact.element()), exact)
     } else {
         let number =
             |number: f64| exact.builder.dense(format!("{number:.20e}"), &[], exact.element()).spread_like(exact);
