@@ -24,7 +24,9 @@ def measure(name: str, *scale: str) -> dict[str, Any]:
     results = jax.block_until_ready(jitted(*placed))
     return {
         "first": time.perf_counter() - start,
-        "steady": statistics.median(timeit.repeat(lambda: jax.block_until_ready(jitted(*placed)), number=1, repeat=CALLS)),
+        "steady": statistics.median(
+            timeit.repeat(lambda: jax.block_until_ready(jitted(*placed)), number=1, repeat=CALLS)
+        ),
         "sum": sum(float(np.abs(it).sum()) for it in jax.tree.leaves(results)),
         "mib": max(resource.getrusage(it).ru_maxrss for it in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) / 1024,
     }

@@ -73,7 +73,7 @@ impl Element {
             "f6E2M3FN" => narrow(2, 3, 1, Specials::None),
             "f6E3M2FN" => narrow(3, 2, 3, Specials::None),
             _ => {
-                let (sign, width) = name.split_once('i')?;
+                let (sign, width) = name.split_once('i').filter(|(sign, _)| ["", "s", "u"].contains(sign))?;
                 let bits = width.parse().ok().filter(|bits| [8, 16, 32, 64].contains(bits))?;
                 if sign == "u" { Self::Unsigned(bits) } else { Self::Signed(bits) }
             }

@@ -115,6 +115,7 @@ fn bad_modules_and_flags_get_a_plain_message() {
     sandbox.run_shards(2, "--driver cuda").assert_error(&["unknown driver 'cuda'; choose local-sync or local-task"]);
     sandbox.run_shards(0, "--ranks 40000").assert_error(&["40000"]);
 
+    sandbox.compile_for_the_vm(&sum_program(2));
     let module = fs::read(sandbox.path("m.vmfb")).unwrap();
     let edited = |from: &[u8], to: &[u8]| {
         let at = module.windows(from.len()).position(|window| window == from).unwrap();
@@ -124,7 +125,7 @@ fn bad_modules_and_flags_get_a_plain_message() {
         (module[..module.len() / 2].to_vec(), "truncated"),
         (Vec::new(), "not a vmfb"),
         (sum_program(2).into_bytes(), "not a vmfb"),
-        (edited(b"{\"version\":1", b"{\"version\":9"), "upgrade iree-collectives"),
+        (edited(b"{\"version\":3", b"{\"version\":9"), "upgrade iree-collectives"),
         (edited(b"hal.channel.create", b"hal.channel.crease"), "unsupported IREE release"),
     ] {
         sandbox.write("m.vmfb", contents);

@@ -39,7 +39,7 @@ fn a_profile_has_every_ranks_collectives_and_names_the_slowest() {
 
 #[test]
 fn a_profile_has_each_computation_with_its_source_line() {
-    let square = "tensor<64x64xf32>";
+    let square = "tensor<512x512xf32>";
     let body = format!(
         "%product = stablehlo.dot %value, %value : ({square}, {square}) -> {square}\n%next = stablehlo.abs %product : {square}"
     );
@@ -50,7 +50,7 @@ fn a_profile_has_each_computation_with_its_source_line() {
         &format!("{}\nreturn %loop#1 : {square}", program::repeat(5, square, &body)),
     );
     let sandbox = prepared(0, &text);
-    sandbox.save_shards(1, |_| vec![Array::f32(&[64, 64], |offset| usize::from(offset % 65 == 0))]);
+    sandbox.save_shards(1, |_| vec![Array::f32(&[512, 512], |offset| usize::from(offset % 513 == 0))]);
     for driver in ["local-sync", "local-task"] {
         let flags = format!("--profile trace.json --benchmark 2 --driver {driver} --workers 2");
         let table = sandbox.run_shards(0, &flags).assert_success().stdout;

@@ -153,6 +153,14 @@ impl Sandbox {
         self.try_compile(program, "").assert_success();
     }
 
+    /// The same, on IREE's own pipeline.
+    #[track_caller]
+    pub fn compile_for_the_vm(&self, program: &str) {
+        self.write("m.mlir", program);
+        let mut command = self.command(installed("iree-collectives-compile"));
+        self.run(command.args(["m.mlir", "-o", "m.vmfb"]).env("IREE_COLLECTIVES_CODEGEN", "iree")).assert_success();
+    }
+
     /// The same, with the stock compiler alone.
     #[track_caller]
     pub fn compile_stock(&self, program: &str, flags: &str) {

@@ -108,4 +108,7 @@ def step(state, _):
     return state, jax.pure_callback(lambda it: it.max(), state[0], state)
 print(jax.jit(lambda x: lax.scan(step, x * 0, length=4)[1])(large))
 """
-    assert run("python", "-c", START + text, variables=on_ranks(2, workers=2, codegen=codegen)).stdout == "[ 1.  3.  7. 15.]\n"
+    assert (
+        run("python", "-c", START + text, variables=on_ranks(2, workers=2, codegen=codegen)).stdout
+        == "[ 1.  3.  7. 15.]\n"
+    )

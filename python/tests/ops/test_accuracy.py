@@ -24,7 +24,9 @@ SUMS = {
     "vector product": lambda x: x @ jnp.ones_like(x),
     "batched product": lambda x: jnp.einsum("bi,bi->b", jnp.stack([x, x]), jnp.ones((2, TERMS), x.dtype)),
     "matrix product": lambda x: jnp.stack([x, x]) @ jnp.ones((TERMS, 3), x.dtype),
-    "einsum over two axes": lambda x: jnp.einsum("ij,ji", x.reshape(1000, -1), jnp.ones((TERMS // 1000, 1000), x.dtype)),
+    "einsum over two axes": lambda x: jnp.einsum(
+        "ij,ji", x.reshape(1000, -1), jnp.ones((TERMS // 1000, 1000), x.dtype)
+    ),
     "columns": lambda x: jnp.stack([x, x], 1).sum(0),
     "variadic": lambda x: jnp.stack(lax.reduce((x, x), (x[0] * 0,) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), [0])),
     "convolution": lambda x: lax.conv(x[None, None], jnp.ones_like(x)[None, None], (1,), "VALID"),
@@ -99,7 +101,10 @@ def test_every_rounding_to_a_narrow_float_is_jaxs(dtype, x64):
     with np.errstate(all="ignore"):
         exact = np.unique(every(dtype).astype("f8"))
         points = np.concatenate([exact, (exact[1:] + exact[:-1]) / 2, exact * 1.07, [1e30, -1e30, 1e-30, -0.0]])
-        near = [np.concatenate([x, np.nextafter(x, np.inf), np.nextafter(x, -np.inf)]) for x in (points, points.astype("f4"))]
+        near = [
+            np.concatenate([x, np.nextafter(x, np.inf), np.nextafter(x, -np.inf)])
+            for x in (points, points.astype("f4"))
+        ]
         # Subnormal f32 may be flushed.
         near = [x[~((abs(x) < 2.0**-125) & (x != 0))] for x in near]
     assert_converts_as_jax([*near, *map(every, ["i1", "u1", "i2", "u2"])], [dtype])
@@ -117,7 +122,9 @@ def test_each_op_on_narrow_floats_is_rounded(dtype, shape):
         moved = weight + step
         return moved, (moved - weight) - step, weight * step + weight, step.astype("f4").astype(dtype).astype("f4")
 
-    weight, step = (np.asarray(normal(*shape, seed=seed) * scale).astype(jnp.dtype(dtype)) for seed, scale in enumerate([2, 0.05]))
+    weight, step = (
+        np.asarray(normal(*shape, seed=seed) * scale).astype(jnp.dtype(dtype)) for seed, scale in enumerate([2, 0.05])
+    )
     assert_close(ours(kahan, weight, step), kahan(jnp.asarray(weight), jnp.asarray(step)))
 
 
@@ -125,8 +132,12 @@ def test_narrow_floats_of_dynamic_shapes_are_rounded():
     one, tiny = np.ones(8, jnp.bfloat16), np.full(8, 2.0**-9, jnp.bfloat16)
     body = "%s = stablehlo.add %a, %b : $a\n%y = stablehlo.subtract %s, %a : $a"
     assert_stablehlo(body, [one, tiny], np.zeros_like(one), is_dynamic=True)
-    body = "%s = stablehlo.convert %a : ($a) -> tensor<?xf8E4M3FN>\n%y = stablehlo.convert %s : (tensor<?xf8E4M3FN>) -> $y"
-    assert_stablehlo(body, [np.float32([0.015, -0.015, 0.014])], np.float32([2**-6, -(2**-6), 7 / 512]), is_dynamic=True)
+    body = (
+        "%s = stablehlo.convert %a : ($a) -> tensor<?xf8E4M3FN>\n%y = stablehlo.convert %s : (tensor<?xf8E4M3FN>) -> $y"
+    )
+    assert_stablehlo(
+        body, [np.float32([0.015, -0.015, 0.014])], np.float32([2**-6, -(2**-6), 7 / 512]), is_dynamic=True
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f2", "bfloat16", "f4", "f8", "c8"])

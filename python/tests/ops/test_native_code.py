@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import assert_as_jax, assert_close, normal
+from checks import assert_as_jax, assert_close, assert_stablehlo, normal
 from conftest import on_ranks
 from jax import lax
 from jax.experimental.ode import odeint
@@ -96,4 +96,12 @@ def test_the_gradient_of_an_ode_with_a_closure_under_vmap():
 
 
 def test_gamma_variates_come_from_loops_within_loops():
-    assert_as_jax(lambda seed, a: jax.random.gamma(jax.random.key(seed), a), np.int32(3), abs(normal(4, 5)) + 0.1, tolerance=1e-4)
+    assert_as_jax(
+        lambda seed, a: jax.random.gamma(jax.random.key(seed), a), np.int32(3), abs(normal(4, 5)) + 0.1, tolerance=1e-4
+    )
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u1"])
+def test_integers_of_a_dynamic_shape_are_left_to_iree(dtype):
+    x = np.arange(12, dtype=dtype).reshape(3, 4)
+    assert_stablehlo("%y = stablehlo.add %a, %a : $a", [x], 2 * x, is_dynamic=True)
