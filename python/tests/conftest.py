@@ -9,6 +9,8 @@ import jax
 import numpy as np
 import pytest
 
+import iree_collectives
+
 jax.config.update("jax_num_cpu_devices", 16)
 
 BIN = Path(sys.executable).parent
@@ -37,6 +39,13 @@ def run(tmp_path):
         return done
 
     return run
+
+
+def four_ranks():
+    """The first call decides how many this process has."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IREE_COLLECTIVES_RANKS", "4")
+        return iree_collectives.devices()
 
 
 def on_ranks(count, **settings):

@@ -10,19 +10,16 @@ import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import four_ranks
 from jax import NamedSharding, P, lax
 from jax.experimental import io_callback
-
-import iree_collectives
 
 X = np.arange(32, dtype="f4").reshape(8, 4)
 
 
 @pytest.fixture(scope="module")
 def devices():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("IREE_COLLECTIVES_RANKS", "4")
-        return iree_collectives.devices()
+    return four_ranks()
 
 
 def by_row(devices, array=X):

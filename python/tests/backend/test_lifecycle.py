@@ -245,7 +245,7 @@ print(step)
 
 def test_jaxs_profiler_has_a_lane_for_each_rank(script, tmp_path):
     text = """
-step = sharded(lambda x: lax.psum(lax.sin(x), "x"))
+step = sharded(lambda x: lax.psum(lax.sin(x * np.arange(1e5)).sum(keepdims=True), "x"))
 with jax.profiler.trace("traces", create_perfetto_trace=True):
     jax.block_until_ready([step(x) for _ in range(3)])
 """

@@ -4,7 +4,7 @@ import os
 
 import jax
 import numpy as np
-from conftest import mesh_of
+from conftest import four_ranks, mesh_of
 
 import iree_collectives
 
@@ -12,7 +12,7 @@ NAMES = {"bool": "i1", "bfloat16": "bf16", "complex64": "complex<f32>", "complex
 
 
 def through_backend(function, *arguments):
-    with jax.default_device(iree_collectives.devices()[0]):
+    with jax.default_device(four_ranks()[0]):
         # A function of the user's own, since XLA would evaluate one of JAX's.
         results = jax.jit(lambda *arguments: function(*arguments))(*arguments)
     assert {it.device.platform for it in jax.tree.leaves(results)} <= {"iree_collectives"}

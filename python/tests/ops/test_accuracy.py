@@ -35,18 +35,22 @@ SUMS = {
 }
 
 
+def all_sums(x):
+    return {name: function(x) for name, function in SUMS.items()}
+
+
 @pytest.mark.parametrize("dtype", ["f4", "c8"])
 def test_ten_million_equal_terms_add_up(dtype):
     """Equal terms err the same way at every step, which random ones do not."""
     x = np.full(TERMS, 0.1, dtype)
-    for name, total in ours(lambda x: {name: function(x) for name, function in SUMS.items()}, x).items():
+    for name, total in ours(all_sums, x).items():
         np.testing.assert_allclose(total, TERMS * complex(x[0]), rtol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_long_sums_of_narrow_floats_are_rounded_once(dtype):
     x = np.full(TERMS, 2.0**-10, jnp.dtype(dtype))
-    for name, total in ours(lambda x: {name: function(x) for name, function in SUMS.items()}, x).items():
+    for name, total in ours(all_sums, x).items():
         assert (np.asarray(total) == np.asarray(TERMS * 2.0**-10, x.dtype)).all(), name
 
 

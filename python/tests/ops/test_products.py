@@ -120,4 +120,4 @@ def test_a_product_that_is_summed_over_ranks_and_transposed():
         return lax.psum(x.T @ y, "x").T
 
     sharded = jax.shard_map(function, mesh=mesh_of(2), in_specs=jax.P("x"), out_specs=jax.P())
-    assert_as_jax(sharded, integers(64, 50), integers(64, 70))
+    assert_as_jax(jax.jit(sharded), integers(64, 50), integers(64, 70))

@@ -48,7 +48,8 @@ def test_what_iree_itself_refuses():
     assert all(it in message for it in ["<stdin>:2:", "'stablehlo.fft' on (tensor<?xcomplex<f32>>)", "static"]), message
 
 
-def test_a_kernel_of_a_later_release_is_named(tmp_path):
+def test_a_kernel_of_a_later_release_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("IREE_COLLECTIVES_CODEGEN", "iree")
     iree_collectives.compile(jax.numpy.sin, X).save(tmp_path / "m.vmfb")
     (tmp_path / "m.vmfb").write_bytes((tmp_path / "m.vmfb").read_bytes().replace(b'\\"sin\\"', b'\\"sec\\"'))
     with pytest.raises(iree_collectives.Error, match=r"a kernel that this release lacks; upgrade.*sec"):

@@ -17,7 +17,7 @@ pub const REWRITE: Rewrite =
 
 const CONVOLUTION: &str = "stablehlo.convolution";
 const TRANSPOSE: &str = "stablehlo.transpose";
-/// Below this many multiplications, IREE gains more by fusing than the kernel does.
+/// Below this many multiplications, fusing gains more than the kernel does.
 const FEWEST_PRODUCTS: usize = 1 << 15;
 
 /// A tensor as it lies in memory, and where each axis that the op speaks of is in that.
