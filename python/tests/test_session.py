@@ -103,7 +103,7 @@ def test_a_compiler_error_raises():
 
 def test_other_threads_run_during_a_call():
     """A call that held the GIL would give the waiting thread a turn or two."""
-    module = iree_collectives.compile(lambda x: lax.fori_loop(0, 200_000, lambda _, y: jax.numpy.sin(y), x), X)
+    module = iree_collectives.compile(lambda x: lax.fori_loop(0, 50_000_000, lambda _, y: jax.numpy.sin(y), x), X)
     with module.session() as session:
         call, turns = threading.Thread(target=session, args=[X]), 0
         call.start()
