@@ -27,7 +27,7 @@ def adaptive_ode() -> Loop:
 
         return odeint(slope, jnp.ones(2), jnp.linspace(0, 10, 50), rtol=1e-6, atol=1e-6)[-1].sum()
 
-    return jax.grad(last_populations), (np.float32([1.5, 0.7]),)
+    return jax.grad(last_populations), (np.array([1.5, 0.7], "f4"),)
 
 
 def hamiltonian_sampler() -> Loop:

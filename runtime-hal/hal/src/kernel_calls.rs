@@ -89,10 +89,10 @@ pub unsafe fn run(call: &KernelCall, tensors: &[Bound], share: Share) {
     });
     let operands = SmallVec::<[Operand; 4]>::from_iter(operands);
     let results = call.results.iter().zip(written).map(|(tensor, Part { shape, addresses })| {
-        // SAFETY: results are apart from each other, and each share has its own part of them.
         Output {
             element: tensor.element,
             shape,
+            // SAFETY: results are apart from each other, and each share has its own part of them.
             bytes: unsafe { slice::from_raw_parts_mut(start(addresses), addresses.len()) },
         }
     });

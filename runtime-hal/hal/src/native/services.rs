@@ -133,7 +133,10 @@ impl Services<'_> {
         unsafe { self.work(number, tensors, nest)? };
         let Some((timing, start)) = self.timing.as_mut().zip(start) else { return Ok(()) };
         let (number, name, start) = match (&self.sites[number].work, &mut timing.open_loop) {
-            (Work::Enter, open) => return Ok(*open = Some((number, start, Duration::ZERO))),
+            (Work::Enter, open) => {
+                *open = Some((number, start, Duration::ZERO));
+                return Ok(());
+            }
             (Work::Leave, Some((entry, start, elsewhere))) => (*entry, "loop".into(), *start + *elsewhere),
             (work, open) => {
                 let is_own = matches!(work, Work::Poll | Work::Copy { .. } | Work::Restore { .. });
