@@ -15,6 +15,7 @@ const MOST_TERMS_UNROLLED: usize = 6;
 const MOST_COPIES: usize = 4;
 /// Bounds a nest's code, and with it the depth of every recursion through one.
 const MOST_NODES_IN_A_NEST: usize = 500;
+const FEWEST_ELEMENTS_STORED_FOR_A_SCATTER: usize = 4096;
 const NEVER: usize = usize::MAX;
 
 /// By value.
@@ -74,6 +75,15 @@ fn is_always_stored(graph: &Graph, value: Value) -> bool {
     })
 }
 
+/// Whether this operand is computed, and then scattered by a long loop that has neither vectors nor helpers.
+fn is_scattered_one_by_one(graph: &Graph, node: &Node, position: usize) -> bool {
+    let (Op::Update { strides, .. }, operand) = (&node.op, node.operands[position]) else { return false };
+    position >= node.results.len()
+        && graph[operand].count() >= FEWEST_ELEMENTS_STORED_FOR_A_SCATTER
+        && strides.iter().zip(graph[operand].shape.iter()).all(|(stride, length)| *stride == 0 || *length == 1)
+        && graph.definition(operand).is_some_and(|it| matches!(it.op, Op::Elementwise(_)))
+}
+
 impl Fusion {
     pub fn of(graph: &Graph, function: BlockId) -> Self {
         let nodes = graph.walk(function);
@@ -107,6 +117,7 @@ impl Fusion {
                     _ => is_renamed || !can_fuse(graph, node),
                 };
                 fusion.at(operand).is_needed_whole |= is_whole;
+                fusion.at(operand).is_leaf |= is_scattered_one_by_one(graph, node, position);
                 if !is_always_stored(graph, operand) {
                     let further = reaching.iter().filter(|it| !is_whole || (is_renamed && it.nest != id));
                     uses[operand.0 as usize].extend(further.map(|it| it.through(graph, id, position)));

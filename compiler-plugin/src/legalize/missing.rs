@@ -1,5 +1,6 @@
 //! For ops that neither IREE nor our own code generator has, and for what programs expect of XLA.
 
+pub mod base_two;
 pub mod composite;
 pub mod fft;
 pub mod lapack;

@@ -152,3 +152,13 @@ def test_a_mask_clears_nan_where_it_does_in_jax(dtype, x64):
 
     y = normal(8, 8)
     assert_as_jax(masked, np.where(y > 0, 1, np.nan).astype(jnp.dtype(dtype)), y)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_base_two_is_exact_at_whole_powers(dtype, is_dynamic):
+    whole, others = np.arange(-100, 100, dtype=dtype), np.linspace(0.1, 30, 99, dtype=dtype)
+    for name, exact in [("exp2", whole), ("log2", np.exp2(whole))]:
+        for x, tolerance in [(exact, 0), (others, 8 * np.finfo(dtype).eps)]:
+            body = f"%y = stablehlo.{name} %a : $a"
+            assert_stablehlo(body, [x], getattr(np, name)(x), is_dynamic=is_dynamic, tolerance=tolerance)
