@@ -12,11 +12,13 @@ from typing import Any
 
 DEVICES, ROUNDS, CALLS = 2, 3, 2000
 SCRIPT = Path(__file__).parents[1] / "examples/flax_training.py"
+# It has a JAX that Flax keeps up with, which the newest may not be.
+SCRIPTS_PYTHON = Path(__file__).parents[1] / ".venv/bin/python"
 
 
 def seconds_to_first_loss(variables: dict[str, str]) -> float:
     start = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-u", SCRIPT], env=os.environ | variables, stdout=subprocess.PIPE) as script:
+    with subprocess.Popen([SCRIPTS_PYTHON, "-u", SCRIPT], env=os.environ | variables, stdout=subprocess.PIPE) as script:
         assert script.stdout is not None
         script.stdout.readline()
         seconds = time.perf_counter() - start

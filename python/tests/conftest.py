@@ -41,6 +41,12 @@ def run(tmp_path):
     return run
 
 
+@pytest.fixture
+def nnx():
+    """Flax can lag behind JAX: 0.12.12's NNX does not import on JAX 0.12.2."""
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
 def four_ranks():
     """The first call decides how many this process has."""
     with pytest.MonkeyPatch.context() as patch:

@@ -96,12 +96,12 @@ with ocp.StandardCheckpointer() as checkpointer:
 """
 
 
-def test_flax_trains_and_orbax_saves(tmp_path):
+def test_flax_trains_and_orbax_saves(nnx, tmp_path):
     done = run_both(tmp_path, TRAINS_AND_SAVES, on_ranks(2))
     assert [(it.returncode, it.stdout.endswith("restored 6.0\n")) for it in done] == [(0, True)] * 2, done
 
 
-def test_flax_trains_and_orbax_saves_across_hosts(tmp_path, two_hosts):
+def test_flax_trains_and_orbax_saves_across_hosts(nnx, tmp_path, two_hosts):
     network = {"UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "link0"}
     done = run_both(tmp_path, TRAINS_AND_SAVES, on_ranks(2, show_placement=1) | network, "10.77.0.1:7000", two_hosts)
     assert [(it.returncode, it.stdout.endswith("restored 6.0\n")) for it in done] == [(0, True)] * 2, done

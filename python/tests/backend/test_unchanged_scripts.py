@@ -46,7 +46,7 @@ def test_orbax_resumes_alone_and_under_mpirun(run, tmp_path):
     assert sorted(path.name for path in (tmp_path / "saved").iterdir()) == ["8", "9"]
 
 
-def test_the_nnx_example_trains_as_on_jax(run):
+def test_the_nnx_example_trains_as_on_jax(nnx, run):
     def losses(**options):
         printed = run("python", SCRIPTS.parents[3] / "examples/flax_training.py", **options).stdout
         return [float(line.split()[-1]) for line in printed.splitlines()]
