@@ -64,7 +64,7 @@ impl Groups {
     ) -> Result<()> {
         let (channel, is_member) = &self.channels[transfer.grouping];
         let root = root.map(|root| self.checked_root(transfer.grouping, root, location)).transpose()?.flatten();
-        if !is_member || transfer.kind == Kind::Reduce {
+        if transfer.kind == Kind::Reduce {
             recv.fill(0);
         }
         let pattern = match &transfer.route {
@@ -73,7 +73,12 @@ impl Groups {
         };
         let pattern = pattern.ok_or_else(|| Error::Module("the module has a reduction without a reducer".into()))?;
         let operation = Operation { pattern, scalar: transfer.scalar, count: transfer.counts[1] };
-        if *is_member { Ok(channel.run(&operation, send, recv)?) } else { Ok(()) }
+        // One that is left out takes part alone, since GCL needs every rank.
+        channel.run(&operation, send, recv)?;
+        if !is_member {
+            recv.fill(0);
+        }
+        Ok(())
     }
 
     fn peers(&self, route: &Route) -> Pattern {
