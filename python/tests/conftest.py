@@ -42,6 +42,16 @@ def run(tmp_path):
 
 
 @pytest.fixture
+def script(run, request):
+    """Runs text on two ranks, after the test module's `START`, and gives what it printed."""
+
+    def script(text, **options):
+        return run("python", "-c", request.module.START + text, limit=60, variables=on_ranks(2), **options).stdout
+
+    return script
+
+
+@pytest.fixture
 def nnx():
     """Flax can lag behind JAX: 0.12.12's NNX does not import on JAX 0.12.2."""
     pytest.importorskip("flax.nnx", exc_type=ImportError)

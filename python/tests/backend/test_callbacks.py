@@ -19,14 +19,6 @@ def called(work):
 """
 
 
-@pytest.fixture
-def script(run):
-    def script(text: str, **options: object) -> str:
-        return str(run("python", "-c", START + text, limit=60, variables=on_ranks(2), **options).stdout)
-
-    return script
-
-
 def test_a_callback_computes_on_the_ranks(script):
     text = """
 import iree_collectives

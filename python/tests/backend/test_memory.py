@@ -1,7 +1,6 @@
 """The ranks' memory: who may see it, who owns it, and when the system gets it back."""
 
 import pytest
-from conftest import on_ranks
 
 START = """\
 import gc, os, time
@@ -16,14 +15,6 @@ def aligned(count):
     room = np.zeros(count + 16, "f4")
     return room[-address(room) % 64 // 4 :][:count]
 """
-
-
-@pytest.fixture
-def script(run):
-    def script(text: str, **options: object) -> str:
-        return str(run("python", "-c", START + text, limit=60, variables=on_ranks(2), **options).stdout)
-
-    return script
 
 
 def test_numpy_and_memoryview_borrow_the_bytes_for_as_long_as_they_need(script):
