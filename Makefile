@@ -76,13 +76,13 @@ $(LATER_JAXES:%=target/jax-%/installed): target/jax-%/installed: target/jax-%/re
 	$(PIP) --python $(@D)/bin/python install --no-deps --force-reinstall target/wheel/*.whl
 	touch $@
 
-test-jax-%: build target/jax-%/installed
+test-jax-%: build target/jax-%/installed target/mpich/ready
 	target/jax-$*/bin/pytest --quiet --numprocesses auto $(JAX_TESTS) $(CHOSEN)
 
 test-newest-jax: build
 	@$(if $(NEWER_PYTHON),$(MAKE) test-jax-$(lastword $(LATER_JAXES)) CHOSEN="$(QUICK)",echo "skipped: $(NO_NEWER_PYTHON)")
 
-test-jaxes: build
+test-jaxes: build target/mpich/ready
 	$(if $(NEWER_PYTHON),,$(error $(NO_NEWER_PYTHON)))
 	$(PYTEST) $(JAX_TESTS)
 	$(MAKE) $(LATER_JAXES:%=test-jax-%)
