@@ -204,7 +204,10 @@ impl Graph {
 
     /// Whether other ranks or the host can tell when it runs.
     pub(crate) fn communicates(&self, node: &Node) -> bool {
-        let is_seen = |call| matches!(self.calls[call], Work::Exchange(_) | Work::Read { .. } | Work::Write { .. });
+        use Work::*;
+        let is_seen = |call| {
+            matches!(self.calls[call], Exchange(_) | Read { .. } | Write { .. } | Foreign { has_effects: true, .. })
+        };
         matches!(node.op, Op::Call(call) if is_seen(call))
     }
 
@@ -233,6 +236,12 @@ impl Graph {
         let results = node.results.iter().copied();
         match &node.op {
             Op::Update { .. } | Op::While(_) => node.operands.iter().copied().zip(results).collect(),
+            Op::Call(call) => match &self.calls[*call] {
+                Work::Foreign { aliases, .. } => {
+                    aliases.iter().map(|[operand, result]| (node.operands[*operand], node.results[*result])).collect()
+                }
+                _ => Vec::new(),
+            },
             Op::Case(branches) => {
                 let outer = |(position, result): (usize, Value)| {
                     let depth = self.values[result.0 as usize].depth;

@@ -3,13 +3,14 @@
 use crate::{
     compiled::MemoryKind,
     devices::Devices,
+    element::Element,
     event::Event,
     failure::{Result, failure},
     promise::Promise,
     view::View,
 };
 use collectives::lock;
-use hal::{ElementType, Memory, Rank, Tensor, TensorType};
+use hal::{Memory, Rank, Tensor};
 use std::{
     fmt,
     sync::{Arc, Mutex},
@@ -17,7 +18,7 @@ use std::{
 
 #[derive(PartialEq)]
 pub struct Shape {
-    pub element: ElementType,
+    pub element: Element,
     /// As PJRT has them.
     pub dimensions: Vec<i64>,
 }
@@ -40,7 +41,7 @@ struct State {
 }
 
 impl Shape {
-    pub fn new(element: ElementType, lengths: &[usize]) -> Self {
+    pub fn new(element: Element, lengths: &[usize]) -> Self {
         Self { element, dimensions: lengths.iter().map(|length| *length as i64).collect() }
     }
 
@@ -49,13 +50,13 @@ impl Shape {
     }
 
     pub fn bytes(&self) -> usize {
-        self.dimensions.iter().product::<i64>() as usize * self.element.bytes()
+        self.dimensions.iter().product::<i64>() as usize * self.element.stored().bytes()
     }
 }
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}", TensorType::new(self.element, &self.lengths()))
+        write!(f, "tensor<{}{}>", String::from_iter(self.dimensions.iter().map(|it| format!("{it}x"))), self.element)
     }
 }
 
@@ -66,8 +67,8 @@ impl Buffer {
     }
 
     /// `tensor` is from the device's [memory](Devices::memory).
-    pub fn of(devices: &'static Devices, device: Rank, tensor: Tensor) -> Self {
-        Self::new(devices, device, Arc::new(Shape::new(tensor.element(), tensor.shape())), Promise::kept(tensor))
+    pub fn of(devices: &'static Devices, device: Rank, shape: Shape, tensor: Tensor) -> Self {
+        Self::new(devices, device, Arc::new(shape), Promise::kept(tensor))
     }
 
     pub fn labelled(self, kind: MemoryKind) -> Self {
@@ -132,7 +133,7 @@ impl Buffer {
             }
             contents = state.contents.clone().unwrap_or(contents);
         }
-        let empty = || Ok(self.devices.memory(self.device)?.copy(self.shape.element, &[0], &[])?);
+        let empty = || Ok(self.devices.memory(self.device)?.copy(self.shape.element.stored(), &[0], &[])?);
         contents.tensor()?.cloned().map_or_else(empty, Ok)
     }
 

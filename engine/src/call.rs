@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 pub struct Call {
     pub device: Rank,
+    /// The same for all of a call's ranks in this process.
+    pub run: u64,
     /// Both without tokens.
     pub arguments: Vec<Arc<Promise>>,
     pub results: Vec<Arc<Promise>>,

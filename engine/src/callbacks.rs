@@ -1,15 +1,18 @@
-//! Turns a module's writes and reads of host streams into calls of host functions.
+//! Turns a module's writes and reads of host streams into calls of host functions, and serves its foreign calls.
 
 use crate::{
     compiled::{Callback, HostBytes, HostFunction, check_lengths},
-    failure::{Failure, Result, failure},
+    failure::{Failure, Kind, Result, failure},
     view::View,
 };
-use hal::{ElementType, HostStreams, Memory, Module, StreamError};
+use hal::{ElementType, ForeignCall, HostStreams, Memory, Module, StreamError};
 use std::{collections::HashMap, mem, sync::Arc};
 
-/// A module's callbacks, by the index of the stream that triggers each.
-pub struct Callbacks(HashMap<usize, Site>);
+pub struct Callbacks {
+    /// By the index of the stream that triggers each.
+    sites: HashMap<usize, Site>,
+    foreign: Vec<foreign::Call>,
+}
 
 struct Site {
     function: Arc<dyn HostFunction>,
@@ -21,6 +24,9 @@ struct Site {
 pub struct Streams<'a> {
     callbacks: &'a Callbacks,
     memory: &'a Memory,
+    /// Among this process's.
+    device: usize,
+    run: u64,
     /// A callback may keep these, and the program goes on to reuse its own bytes.
     operands: Vec<View>,
     /// By stream.
@@ -30,7 +36,7 @@ pub struct Streams<'a> {
 }
 
 impl Callbacks {
-    pub fn new(module: &Module, callbacks: Vec<Callback>) -> Result<Self> {
+    pub fn new(module: &Module, callbacks: Vec<Callback>, foreign: Vec<foreign::Call>) -> Result<Self> {
         let find = |name: &String| module.streams().iter().enumerate().find(|(_, stream)| stream.name == *name);
         let result = |name| {
             let (index, stream) = find(name).ok_or_else(|| failure("the compiler has dropped a callback's result"))?;
@@ -45,21 +51,21 @@ impl Callbacks {
                 sites.insert(trigger, Site { function: function.clone(), results });
             }
         }
-        Ok(Self(sites))
+        Ok(Self { sites, foreign })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.sites.is_empty()
     }
 
-    pub fn streams<'a>(&'a self, memory: &'a Memory) -> Streams<'a> {
-        Streams { callbacks: self, memory, operands: Vec::new(), results: Vec::new(), failure: None }
+    pub fn streams<'a>(&'a self, memory: &'a Memory, device: usize, run: u64) -> Streams<'a> {
+        Streams { callbacks: self, memory, device, run, operands: Vec::new(), results: Vec::new(), failure: None }
     }
 }
 
 impl HostStreams for Streams<'_> {
     fn write(&mut self, stream: usize, transfer: &[u8]) -> std::result::Result<(), StreamError> {
-        let Some(site) = self.callbacks.0.get(&stream) else {
+        let Some(site) = self.callbacks.sites.get(&stream) else {
             self.operands.push(View::new(self.memory.copy(ElementType::U8, &[transfer.len()], transfer)?));
             return Ok(());
         };
@@ -76,5 +82,14 @@ impl HostStreams for Streams<'_> {
         let place = place.ok_or("the program reads from the host, which only a callback can serve")?;
         transfer.copy_from_slice((*self.results.swap_remove(place).1).as_ref());
         Ok(())
+    }
+
+    unsafe fn call_foreign(&mut self, call: ForeignCall) -> std::result::Result<(), StreamError> {
+        let ForeignCall { number, address, place, grid, workers } = call;
+        let context = foreign::Context { device: self.device, run: self.run, place, grid, workers };
+        // SAFETY: the call was described from the op that the module's was compiled from.
+        let outcome = unsafe { self.callbacks.foreign[number].run(address, context) };
+        Ok(outcome
+            .inspect_err(|error| self.failure = Some(Failure { kind: Kind::Foreign(error.code), ..failure(error) }))?)
     }
 }

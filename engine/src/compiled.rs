@@ -1,10 +1,11 @@
 //! What the host makes of a program.
 
 use crate::{
+    element::Element,
     failure::{Result, failure},
     view::View,
 };
-use hal::{ElementType, Module, Rank};
+use hal::{Module, Rank};
 use std::{collections::HashMap, sync::Arc};
 
 /// The present `file:line:column` of each one that has changed since a module was compiled.
@@ -13,6 +14,15 @@ pub type Moves = HashMap<String, String>;
 pub trait Compiler: Send + Sync {
     /// `code` is MLIR, and `options` a serialized `xla.CompileOptionsProto`.
     fn compile(&self, code: &[u8], options: &[u8]) -> Result<Compiled>;
+    /// Takes what [`Source::serialize`] gave. `options` may be empty, and otherwise choose other devices.
+    fn deserialize(&self, serialized: &[u8], options: &[u8]) -> Result<Compiled>;
+}
+
+/// What the host keeps of a program, for the questions that are seldom asked.
+pub trait Source: Send + Sync {
+    /// Estimates for one member, by name, such as `flops`.
+    fn costs(&self) -> Result<Vec<(String, f32)>>;
+    fn serialize(&self) -> Result<Vec<u8>>;
 }
 
 /// Takes and gives arrays as their bytes, in row-major order. Any thread may call it.
@@ -44,6 +54,7 @@ pub struct Compiled {
     pub description: Vec<u8>,
     /// The same in every process that has this program, wherever in its source that is.
     pub identity: u64,
+    pub source: Box<dyn Source>,
     pub body: Body,
 }
 
@@ -52,7 +63,7 @@ pub struct Compiled {
 pub enum Port {
     /// Orders JAX's effects. The body neither takes nor gives it.
     Token,
-    Array(ElementType, Vec<usize>),
+    Array(Element, Vec<usize>),
 }
 
 /// All are the rank's pool. They differ only in the name, which JAX checks.
@@ -76,6 +87,8 @@ pub enum Body {
     Module {
         module: Module,
         callbacks: Vec<Callback>,
+        /// By the numbers that the module has for them.
+        foreign_calls: Vec<foreign::Call>,
         /// In all of one member's values, as a measure of its work. `None` if that is unknown.
         elements: Option<u64>,
         moves: Moves,

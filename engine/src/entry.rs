@@ -3,9 +3,9 @@
 use crate::{
     call::Call,
     callbacks::Callbacks,
-    compiled::{Callback, Moves},
+    compiled::Moves,
     devices::Devices,
-    failure::{Result, failure},
+    failure::{Failure, Result, failure},
 };
 use hal::{Function, LocalRank, Module, Turn};
 use std::sync::Arc;
@@ -14,25 +14,26 @@ pub struct Entry {
     name: Arc<str>,
     pub module: Module,
     pub moves: Moves,
-    function: Function,
+    pub function: Function,
     pub callbacks: Callbacks,
 }
 
 impl Entry {
-    pub fn new(name: Arc<str>, module: Module, callbacks: Vec<Callback>, moves: Moves) -> Result<Self> {
+    pub fn new(name: Arc<str>, module: Module, callbacks: Callbacks, moves: Moves) -> Result<Self> {
         let function = module.function("main")?.clone();
-        Ok(Self { name, callbacks: Callbacks::new(&module, callbacks)?, module, function, moves })
+        Ok(Self { name, callbacks, module, function, moves })
     }
 
     /// Only a call on the rank's own thread can be recorded.
     pub fn run(&self, devices: &Devices, mut turn: Turn, call: Call, is_recorded: bool) {
         let (index, profiler, memory) = (call.device.0 - devices.local.start, &devices.profiler, turn.memory());
+        let run = call.run;
         call.run(|arguments| {
             let outcome = arguments.and_then(|arguments| {
                 let rank = turn.rank()?;
                 let run = |rank: &mut LocalRank| {
-                    let mut streams = self.callbacks.streams(&memory);
-                    let outcome = rank.call_donating(&self.function, arguments, &mut streams);
+                    let mut streams = self.callbacks.streams(&memory, index, run);
+                    let outcome = rank.call_in_turn(&self.function, arguments, &mut streams);
                     outcome.map_err(|error| streams.failure.unwrap_or_else(|| error.into()))
                 };
                 match is_recorded {
@@ -40,7 +41,10 @@ impl Entry {
                     false => run(rank),
                 }
             });
-            outcome.map_err(|reason| failure(turn.give_up(&reason.message)))
+            outcome.map_err(|reason| match failure(turn.give_up(&reason.message)) {
+                shown if shown.message == reason.message => Failure { kind: reason.kind, ..shown },
+                earlier => earlier,
+            })
         });
     }
 }

@@ -3,8 +3,10 @@
 use crate::{
     buffer::{Buffer, Shape},
     call::Call,
-    compiled::{Body, Compiled, MemoryKind, Port},
+    callbacks::Callbacks,
+    compiled::{Body, Compiled, MemoryKind, Port, Source},
     devices::Devices,
+    element::Element,
     entry::Entry,
     event::Event,
     failure::{Result, failure},
@@ -17,7 +19,10 @@ use crate::{
 use collectives::{ANY_CALLER, lock};
 use hal::{Driver, ElementType, LazyProgram, Rank, SessionOptions, Turn};
 use std::{
-    sync::{Arc, Mutex, Weak},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     thread,
 };
 
@@ -35,6 +40,7 @@ pub struct Executable {
     pub replicas: usize,
     pub description: Vec<u8>,
     pub identity: u64,
+    pub source: Box<dyn Source>,
     /// `None` for a token.
     arguments: Vec<Option<Shape>>,
     results: Arc<[Port]>,
@@ -59,6 +65,16 @@ enum Runner {
     Host { op: Arc<HostOp>, is_replicated: bool },
 }
 
+/// The bytes that one member needs for a call.
+pub struct MemoryUse {
+    pub code: usize,
+    pub arguments: usize,
+    pub results: usize,
+    /// Of the results, those that are in the place of a donated argument.
+    pub shared: usize,
+    pub temporary: usize,
+}
+
 /// One local member's results, and the end of its part in the call.
 pub type Launched = (Vec<Buffer>, Arc<Event>);
 
@@ -74,6 +90,7 @@ impl Executable {
             donated,
             description,
             identity,
+            source,
             body,
         } = compiled;
         let name: Arc<str> = name.into();
@@ -96,9 +113,10 @@ impl Executable {
                 op: Arc::new(HostOp { name: name.clone(), functions, gathered, results: results.clone() }),
                 is_replicated,
             },
-            Body::Module { module, callbacks, elements, moves } => {
+            Body::Module { module, callbacks, foreign_calls, elements, moves } => {
                 let is_tiny = elements.is_some_and(|count| count <= TOO_FEW_FOR_WORKERS);
                 let options = devices.settings.program.driver(is_tiny.then_some(Driver::LocalSync));
+                let callbacks = Callbacks::new(&module, callbacks, foreign_calls)?;
                 Runner::Module { entry: Arc::new(Entry::new(name.clone(), module, callbacks, moves)?), options }
             }
         };
@@ -107,7 +125,8 @@ impl Executable {
             Port::Token => None,
         };
         // JAX holds a token as an empty array of booleans.
-        let result_shape = |port| Arc::new(shape(port).unwrap_or_else(|| Shape::new(ElementType::Bool, &[0])));
+        let result_shape =
+            |port| Arc::new(shape(port).unwrap_or_else(|| Shape::new(Element::Whole(ElementType::Bool), &[0])));
         Ok(Self {
             arguments: arguments.iter().map(shape).collect(),
             result_shapes: results.iter().map(result_shape).collect(),
@@ -120,6 +139,7 @@ impl Executable {
             replicas,
             description,
             identity,
+            source,
             local,
             donated,
             is_quick,
@@ -133,8 +153,10 @@ impl Executable {
             let (name, given, expected) = (&self.name, arguments.len(), self.local.len());
             return Err(failure(format!("{name} was given arguments for {given} devices, and has {expected} here")));
         }
-        let devices = self.local.iter().map(|(_, device)| *device);
-        let mut calls = devices.zip(arguments).map(|(it, given)| self.call(it, given)).collect::<Result<Vec<_>>>()?;
+        static RUNS: AtomicU64 = AtomicU64::new(1);
+        let (devices, run) = (self.local.iter().map(|(_, device)| *device), RUNS.fetch_add(1, Relaxed));
+        let mut calls =
+            devices.zip(arguments).map(|(it, given)| self.call(it, run, given)).collect::<Result<Vec<_>>>()?;
         let is_ready = || calls.iter().flat_map(Call::awaited).all(Event::is_settled);
         let runs_here = self.is_quick && is_ready() && !self.devices.profiler.is_recording();
         let outer = if runs_here { None } else { self.outer_call(&calls)? };
@@ -175,6 +197,20 @@ impl Executable {
         Ok(launched)
     }
 
+    pub fn memory_use(&self) -> MemoryUse {
+        let footprint = match &self.runner {
+            Runner::Module { entry, .. } => entry.module.footprint(&entry.function),
+            Runner::Host { .. } => Default::default(),
+        };
+        MemoryUse {
+            code: footprint.code,
+            arguments: self.arguments.iter().flatten().map(Shape::bytes).sum(),
+            results: self.result_shapes.iter().map(|shape| shape.bytes()).sum(),
+            shared: footprint.reused,
+            temporary: footprint.scratch,
+        }
+    }
+
     fn spans_processes(&self) -> bool {
         self.local.len() < self.members.len()
     }
@@ -209,7 +245,7 @@ impl Executable {
     }
 
     /// As yet without results.
-    fn call(&self, device: Rank, given: &[&Buffer]) -> Result<Call> {
+    fn call(&self, device: Rank, run: u64, given: &[&Buffer]) -> Result<Call> {
         let (name, expected) = (&self.name, self.arguments.len());
         if given.len() != expected {
             return Err(failure(format!("{name} takes {expected} arguments, but was given {}", given.len())));
@@ -224,7 +260,7 @@ impl Executable {
                 }
             }
         }
-        Ok(Call { device, arguments, results: Vec::new(), tokens, event: Arc::default() })
+        Ok(Call { device, run, arguments, results: Vec::new(), tokens, event: Arc::default() })
     }
 
     fn launched(&self, device: Rank, call: &Call) -> Launched {

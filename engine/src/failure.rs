@@ -29,6 +29,8 @@ pub enum Kind {
     Invalid,
     /// The host has ended a wait, and knows why.
     Interrupted,
+    /// A library's function has failed, with this of XLA's codes.
+    Foreign(u32),
 }
 
 pub fn failure(error: impl Display) -> Failure {

@@ -42,7 +42,7 @@ impl HostOp {
 
     fn evaluate(&self, memory: &Memory, position: usize, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let allocate = |port: &Port| match port {
-            Port::Array(element, lengths) => Some(memory.allocate(*element, lengths)),
+            Port::Array(element, lengths) => Some(memory.allocate(element.stored(), lengths)),
             Port::Token => None,
         };
         // First, so that the host does not try to make what could never be kept.

@@ -15,6 +15,7 @@
 //! - A callback holds up its rank, so what it calls runs on a nested engine, with ranks of its own.
 
 // Each paragraph imports only from those above it.
+mod element;
 mod failure;
 mod view;
 
@@ -50,16 +51,17 @@ mod host_op;
 mod executable;
 
 pub use buffer::{Buffer, Shape};
-pub use compiled::{Body, Callback, Compiled, Compiler, HostBytes, HostFunction, MemoryKind, Moves, Port};
+pub use compiled::{Body, Callback, Compiled, Compiler, HostBytes, HostFunction, MemoryKind, Moves, Port, Source};
 pub use devices::Devices;
+pub use element::Element;
 pub use engine::Engine;
 pub use event::Event;
-pub use executable::{Executable, Launched};
+pub use executable::{Executable, Launched, MemoryUse};
 pub use exit::Exit;
 pub use failure::{Failure, Kind, Result, failure, invalid};
 pub use host::{Caller, Host, Start, set_host};
 pub use profiler::{CallSpan, Timeline};
 pub use report::{RankProfile, write_profile};
 pub use session::{Argument, HostArray, Resident, Session};
-pub use settings::Settings;
+pub use settings::{CompileSettings, Settings};
 pub use view::View;

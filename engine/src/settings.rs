@@ -3,7 +3,7 @@
 use crate::failure::Result;
 use collectives::Setting;
 use hal::{JobOptions, SessionOptions};
-use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
+use std::{env, num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
 
 #[derive(Default)]
 pub struct Settings {
@@ -14,6 +14,15 @@ pub struct Settings {
     pub job: JobOptions,
     pub program: SessionOptions,
     pub profile: Option<PathBuf>,
+}
+
+/// Read for each compile, which may come before any job.
+pub struct CompileSettings {
+    /// `None` if nothing is kept.
+    pub cache_folder: Option<PathBuf>,
+    pub cache_bytes: u64,
+    /// Whether XLA or NumPy evaluates small ops that are outside any `jit`.
+    pub leaves_eager_ops: bool,
 }
 
 struct Seconds(Duration);
@@ -44,5 +53,20 @@ impl Settings {
 
     pub(crate) fn rank_count(&self, processes: usize) -> usize {
         self.ranks.map_or(processes * self.ranks_per_process.map_or(1, usize::from), usize::from)
+    }
+}
+
+impl CompileSettings {
+    pub const CACHE: Setting = Setting("CACHE");
+
+    pub fn from_environment() -> Result<Self> {
+        let users = env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+        let default = || Some(users.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("iree-collectives"));
+        let mebibytes = Setting("CACHE_MIB").parse::<u64>("a whole number")?.unwrap_or(1024);
+        Ok(Self {
+            cache_folder: Self::CACHE.text().map(PathBuf::from).or_else(default).filter(|it| it.as_os_str() != "off"),
+            cache_bytes: mebibytes.saturating_mul(1 << 20),
+            leaves_eager_ops: Setting("EAGER").choose(&["xla", "iree"])? == "xla",
+        })
     }
 }

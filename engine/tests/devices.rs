@@ -19,9 +19,23 @@ fn devices() -> &'static Devices {
     Devices::start(|| Ok(Settings { ranks: NonZeroUsize::new(2), ..Settings::default() })).unwrap()
 }
 
+const BYTE: Element = Element::Whole(ElementType::U8);
+
+struct Unknown;
+
+impl Source for Unknown {
+    fn costs(&self) -> Result<Vec<(String, f32)>> {
+        Ok(Vec::new())
+    }
+
+    fn serialize(&self) -> Result<Vec<u8>> {
+        Err(failure("it is a closure"))
+    }
+}
+
 /// From one byte to one byte on each device. One that `gathers` gets both devices' bytes, and is always queued.
 fn program(gathers: bool, work: impl Fn(Vec<u8>) -> Result<Vec<u8>> + Send + Sync + 'static) -> Executable {
-    let (function, byte) = (Arc::new(Function(work)) as Arc<dyn HostFunction>, Port::Array(ElementType::U8, vec![1]));
+    let (function, byte) = (Arc::new(Function(work)) as Arc<dyn HostFunction>, Port::Array(BYTE, vec![1]));
     let compiled = Compiled {
         name: "work".into(),
         members: vec![Rank(0), Rank(1)],
@@ -32,6 +46,7 @@ fn program(gathers: bool, work: impl Fn(Vec<u8>) -> Result<Vec<u8>> + Send + Syn
         donated: vec![0],
         description: Vec::new(),
         identity: 1,
+        source: Box::new(Unknown),
         body: Body::Host {
             functions: vec![function; 2],
             is_replicated: false,
@@ -47,7 +62,7 @@ fn sum() -> Executable {
 
 fn upload(bytes: [u8; 2]) -> Vec<Buffer> {
     let tensor = |device: usize| devices().memory(Rank(device)).unwrap().copy(ElementType::U8, &[1], &[bytes[device]]);
-    (0..2).map(|device| Buffer::of(devices(), Rank(device), tensor(device).unwrap())).collect()
+    (0..2).map(|device| Buffer::of(devices(), Rank(device), Shape::new(BYTE, &[1]), tensor(device).unwrap())).collect()
 }
 
 /// Donates nothing.

@@ -88,6 +88,14 @@ pub enum Work {
     },
     /// `(operands…, results…)`, whose shapes are all static.
     Kernel(KernelCall),
+    /// `(operands…, results…)`: the one of this number, among the calls that the host has bound to libraries' functions.
+    /// An alias is an operand's position, and that of the result that it may be in the place of.
+    Foreign {
+        call: usize,
+        name: String,
+        aliases: Vec<[usize; 2]>,
+        has_effects: bool,
+    },
     /// `(source, target)`
     Copy {
         bytes: usize,

@@ -1,7 +1,7 @@
 //! A `PJRT_Buffer` is a boxed [`Buffer`].
 
 use crate::{
-    convert::{check_layout, code_of, copy_strided, element_of, list, loose_axes},
+    convert::{check_layout, code_of, copy_strided, element_of, later_fields, list, loose_axes},
     devices::{Client, Memory, device, memory},
     entry::{entry, query},
     events::raw_event,
@@ -23,13 +23,6 @@ impl Drop for Lender {
         // SAFETY: PJRT has it called once, on any thread.
         self.release.inspect(|release| unsafe { release(bytes, argument) });
     }
-}
-
-/// The arguments, with the field that later versions of the header add.
-#[repr(C)]
-struct LaterViewArguments {
-    known: PJRT_Client_CreateViewOfDeviceBuffer_Args,
-    memory: *mut PJRT_Memory,
 }
 
 pub fn raw_buffer(buffer: Buffer) -> *mut PJRT_Buffer {
@@ -64,10 +57,10 @@ unsafe fn upload(it: &mut PJRT_Client_BufferFromHostBuffer_Args) -> Result {
         check_layout(it.device_layout)?;
         let (devices, (rank, kind)) = (Client::get().devices, place(it.device, it.memory));
         let shape = Shape { element: element_of(it.type_)?, dimensions: list(it.dims, it.num_dims).to_vec() };
-        let mut tensor = devices.memory(rank)?.allocate(shape.element, &shape.lengths())?;
-        let axes = loose_axes(&shape.lengths(), list(it.byte_strides, it.num_byte_strides), shape.element);
+        let mut tensor = devices.memory(rank)?.allocate(shape.element.stored(), &shape.lengths())?;
+        let axes = loose_axes(&shape.lengths(), list(it.byte_strides, it.num_byte_strides), shape.element.stored());
         copy_strided(it.data.cast(), &axes, &mut tensor);
-        it.buffer = raw_buffer(Buffer::of(devices, rank, tensor.freeze()?).labelled(kind));
+        it.buffer = raw_buffer(Buffer::of(devices, rank, shape, tensor.freeze()?).labelled(kind));
     }
     it.done_with_host_buffer = raw_event(Event::settled(Ok(())));
     Ok(())
@@ -80,8 +73,7 @@ unsafe fn upload(it: &mut PJRT_Client_BufferFromHostBuffer_Args) -> Result {
 unsafe fn adopt(arguments: *mut PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Result {
     // SAFETY: guaranteed by the caller.
     unsafe {
-        let is_later = (*arguments).struct_size >= size_of::<LaterViewArguments>();
-        let within = if is_later { (*arguments.cast::<LaterViewArguments>()).memory } else { ptr::null_mut() };
+        let within = later_fields::<_, *mut PJRT_Memory>(arguments).map_or(ptr::null_mut(), |it| *it);
         let it = &mut *arguments;
         let (devices, (rank, kind), start) = (Client::get().devices, place(it.device, within), it.device_buffer_ptr);
         check_layout(it.layout)?;
@@ -90,10 +82,10 @@ unsafe fn adopt(arguments: *mut PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Re
             (devices.memory(rank)?, [start, it.on_delete_callback_arg].map(|it| it.expose_provenance()));
         let lender = Box::new(Lender { release: it.on_delete_callback, arguments });
         let tensor = match !start.is_null() && start.addr().is_multiple_of(hal::Memory::ALIGNMENT) {
-            true => memory.adopt(shape.element, &shape.lengths(), start.cast(), lender)?,
-            false => memory.copy(shape.element, &shape.lengths(), list(start.cast(), shape.bytes()))?,
+            true => memory.adopt(shape.element.stored(), &shape.lengths(), start.cast(), lender)?,
+            false => memory.copy(shape.element.stored(), &shape.lengths(), list(start.cast(), shape.bytes()))?,
         };
-        it.buffer = raw_buffer(Buffer::of(devices, rank, tensor).labelled(kind));
+        it.buffer = raw_buffer(Buffer::of(devices, rank, shape, tensor).labelled(kind));
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! PJRT's spelling of text, lists, element types and layouts.
 
 use crate::sys::*;
-use engine::{Result, failure};
+use engine::{Element, Result, failure};
 use hal::ElementType::{self, *};
 use std::{ffi::c_char, ptr, slice};
 
@@ -32,13 +32,26 @@ const ELEMENTS: [(PJRT_Buffer_Type, ElementType); 23] = [
     (PJRT_Buffer_Type_U2 + 3, F8E8M0FNU),
 ];
 
-pub fn element_of(code: PJRT_Buffer_Type) -> Result<ElementType> {
-    let found = ELEMENTS.iter().find(|(known, _)| *known == code).map(|(_, element)| *element);
-    found.ok_or_else(|| failure("arrays of fewer than 8 bits are not supported; pass int8, and convert inside a jit"))
+const SUB_BYTE: [(PJRT_Buffer_Type, &str); 5] = [
+    (PJRT_Buffer_Type_S2, "i2"),
+    (PJRT_Buffer_Type_S4, "i4"),
+    (PJRT_Buffer_Type_U2, "ui2"),
+    (PJRT_Buffer_Type_U4, "ui4"),
+    (PJRT_Buffer_Type_U2 + 4, "f4E2M1FN"),
+];
+
+fn elements() -> impl Iterator<Item = (PJRT_Buffer_Type, Element)> {
+    let whole = ELEMENTS.iter().map(|(code, element)| (*code, Element::Whole(*element)));
+    whole.chain(SUB_BYTE.iter().map(|(code, name)| (*code, Element::SubByte(name))))
 }
 
-pub fn code_of(element: ElementType) -> PJRT_Buffer_Type {
-    ELEMENTS.iter().find(|(_, known)| *known == element).map_or(PJRT_Buffer_Type_INVALID, |(code, _)| *code)
+pub fn element_of(code: PJRT_Buffer_Type) -> Result<Element> {
+    let found = elements().find(|(known, _)| *known == code).map(|(_, element)| element);
+    found.ok_or_else(|| failure("arrays of this dtype are not supported on the ranks (docs/ops.md)"))
+}
+
+pub fn code_of(element: Element) -> PJRT_Buffer_Type {
+    elements().find(|(_, known)| *known == element).map_or(PJRT_Buffer_Type_INVALID, |(code, _)| code)
 }
 
 /// The text must outlast the object that it describes.
@@ -51,6 +64,17 @@ pub fn text(text: &str) -> (*const c_char, usize) {
 pub unsafe fn list<'a, T>(first: *const T, length: usize) -> &'a [T] {
     // SAFETY: guaranteed by the caller.
     if length == 0 { &[] } else { unsafe { slice::from_raw_parts(first, length) } }
+}
+
+/// What later versions of the header add to a function's arguments, if the caller has that.
+///
+/// # Safety
+/// The arguments must start with their size, as all of PJRT's do, and last for `'a`.
+pub unsafe fn later_fields<'a, Known, Later>(arguments: *mut Known) -> Option<&'a mut Later> {
+    // SAFETY: guaranteed by the caller.
+    unsafe {
+        (*arguments.cast::<usize>() >= size_of::<Known>() + size_of::<Later>()).then(|| &mut *arguments.add(1).cast())
+    }
 }
 
 /// Fails unless the layout is null or row-major.

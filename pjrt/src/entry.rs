@@ -29,7 +29,8 @@ pub fn raw_outcome(outcome: Result) -> *mut PJRT_Error {
         Kind::OutOfMemory => PJRT_Error_Code_RESOURCE_EXHAUSTED,
         Kind::Invalid => PJRT_Error_Code_INVALID_ARGUMENT,
         Kind::Interrupted => PJRT_Error_Code_CANCELLED,
-        Kind::Failed => PJRT_Error_Code_ABORTED,
+        Kind::Foreign(code @ PJRT_Error_Code_CANCELLED..=PJRT_Error_Code_UNAUTHENTICATED) => code,
+        Kind::Failed | Kind::Foreign(_) => PJRT_Error_Code_ABORTED,
     };
     raw(code, failure.message)
 }

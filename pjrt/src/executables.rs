@@ -2,15 +2,16 @@
 
 use crate::{
     buffers::raw_buffer,
-    convert::{code_of, list, text},
+    convert::{code_of, later_fields, list, text},
     devices::Client,
     entry::{entry, query},
     events::raw_event,
     sys::*,
 };
-use engine::{Buffer, Compiler, Executable, Result, failure};
+use engine::{Buffer, Compiled, Compiler, Executable, MemoryUse, Result, failure};
 use std::{
     ffi::c_char,
+    ptr,
     sync::{Arc, OnceLock},
 };
 
@@ -26,9 +27,11 @@ struct Handle {
     dimensions: Vec<i64>,
     dimension_counts: Vec<usize>,
     memory_kinds: (Vec<*const c_char>, Vec<usize>),
+    /// The names, and the values that point to them.
+    costs: OnceLock<Result<(Vec<String>, Vec<PJRT_NamedValue>)>>,
 }
 
-// SAFETY: the pointers are to constants that last for ever.
+// SAFETY: the pointers are to constants that last for ever, and to its own names.
 unsafe impl Send for Handle {}
 // SAFETY: as above.
 unsafe impl Sync for Handle {}
@@ -43,20 +46,47 @@ impl Handle {
             dimensions: shapes.iter().flat_map(|shape| shape.dimensions.clone()).collect(),
             dimension_counts: shapes.iter().map(|shape| shape.dimensions.len()).collect(),
             memory_kinds: executable.result_kinds.iter().map(|kind| text(kind.name())).unzip(),
+            costs: OnceLock::new(),
             executable,
         }
+    }
+
+    fn raw(compiled: Compiled) -> Result<*mut PJRT_LoadedExecutable> {
+        let executable = Executable::new(Client::get().devices, compiled)?;
+        Ok(Arc::into_raw(Arc::new(Self::new(executable))).cast_mut().cast())
+    }
+
+    fn costs(&self) -> Result<&[PJRT_NamedValue]> {
+        let named = |(name, float_value): (String, f32)| {
+            let (start, name_size) = text(&name);
+            let value = PJRT_NamedValue {
+                struct_size: size_of::<PJRT_NamedValue>(),
+                name: start,
+                name_size,
+                type_: PJRT_NamedValue_kFloat,
+                __bindgen_anon_1: PJRT_NamedValue__bindgen_ty_1 { float_value },
+                value_size: 1,
+                ..Default::default()
+            };
+            (name, value)
+        };
+        // Not under the cell's lock, since it needs the GIL.
+        if self.costs.get().is_none() {
+            let _ = self.costs.set(self.executable.source.costs().map(|all| all.into_iter().map(named).unzip()));
+        }
+        self.costs.wait().as_ref().map(|(_, values)| &values[..]).map_err(Clone::clone)
     }
 }
 
 /// # Safety
-/// The handle must be from [`compile`], and last for `'a`.
+/// The handle must be from [`Handle::raw`], and last for `'a`.
 unsafe fn loaded<'a, T>(handle: *mut T) -> &'a Handle {
     // SAFETY: guaranteed by the caller.
     unsafe { &*handle.cast() }
 }
 
 /// # Safety
-/// The handle must be null, or the last use of one from [`compile`].
+/// The handle must be null, or the last use of one from [`Handle::raw`].
 unsafe fn release<T>(handle: *mut T) {
     if !handle.is_null() {
         // SAFETY: guaranteed by the caller.
@@ -76,9 +106,55 @@ unsafe fn compile(it: &mut PJRT_Client_Compile_Args) -> Result {
     if format != b"mlir" {
         return Err(failure("the iree_collectives backend compiles StableHLO, and not HLO"));
     }
-    let executable = Executable::new(Client::get().devices, COMPILER.wait().compile(code, options)?)?;
-    it.executable = Arc::into_raw(Arc::new(Handle::new(executable))).cast_mut().cast();
+    Handle::raw(COMPILER.wait().compile(code, options)?).map(|handle| it.executable = handle)
+}
+
+/// # Safety
+/// As for [`compile`].
+unsafe fn serialize(it: &mut PJRT_Executable_Serialize_Args) -> Result {
+    unsafe extern "C" fn release(bytes: *mut PJRT_SerializedExecutable) {
+        // SAFETY: jaxlib calls this once, with what it was given below.
+        drop(unsafe { Box::from_raw(bytes.cast::<Vec<u8>>()) });
+    }
+    // SAFETY: guaranteed by the caller.
+    let bytes = unsafe { loaded(it.executable.cast_mut()) }.executable.source.serialize()?;
+    (it.serialized_bytes, it.serialized_bytes_size) = (bytes.as_ptr().cast(), bytes.len());
+    it.serialized_executable = Box::into_raw(Box::new(bytes)).cast();
+    it.serialized_executable_deleter = Some(release);
     Ok(())
+}
+
+/// # Safety
+/// As for [`compile`].
+unsafe fn deserialize(arguments: *mut PJRT_Executable_DeserializeAndLoad_Args) -> Result {
+    // SAFETY: guaranteed by the caller.
+    unsafe {
+        let options = later_fields::<_, [usize; 2]>(arguments).map(|it| *it).unwrap_or_default();
+        let (it, options) = (&mut *arguments, list(ptr::with_exposed_provenance(options[0]), options[1]));
+        let serialized = list(it.serialized_executable.cast(), it.serialized_executable_size);
+        Handle::raw(COMPILER.wait().deserialize(serialized, options)?).map(|handle| it.loaded_executable = handle)
+    }
+}
+
+/// # Safety
+/// As for [`compile`].
+unsafe fn count_memory(arguments: *mut PJRT_Executable_GetCompiledMemoryStats_Args) {
+    // SAFETY: guaranteed by the caller.
+    let (peak, it) = unsafe { (later_fields::<_, i64>(arguments), &mut *arguments) };
+    // SAFETY: as above.
+    let MemoryUse { code, arguments, results, shared, temporary } =
+        unsafe { loaded(it.executable) }.executable.memory_use();
+    *it = PJRT_Executable_GetCompiledMemoryStats_Args {
+        struct_size: it.struct_size,
+        executable: it.executable,
+        generated_code_size_in_bytes: code as i64,
+        argument_size_in_bytes: arguments as i64,
+        output_size_in_bytes: results as i64,
+        alias_size_in_bytes: shared as i64,
+        temp_size_in_bytes: temporary as i64,
+        ..Default::default()
+    };
+    peak.into_iter().for_each(|peak| *peak = (arguments + results + temporary - shared) as i64);
 }
 
 /// # Safety
@@ -128,11 +204,21 @@ pub fn serve(api: &mut PJRT_Api, compiler: Box<dyn Compiler>) {
     // It is unloaded when it is destroyed.
     api.PJRT_LoadedExecutable_Delete = query(|_| {});
     api.PJRT_LoadedExecutable_IsDeleted = query(|it: &mut PJRT_LoadedExecutable_IsDeleted_Args| it.is_deleted = false);
-    api.PJRT_Executable_SizeOfGeneratedCodeInBytes =
-        query(|it: &mut PJRT_Executable_SizeOfGeneratedCodeInBytes_Args| it.size_in_bytes = 0);
     // SAFETY: jaxlib passes only handles that we gave it, destroys each once, and keeps to PJRT's rules.
     unsafe {
         api.PJRT_Client_Compile = entry(|it| compile(it));
+        api.PJRT_Executable_Serialize = entry(|it| serialize(it));
+        api.PJRT_Executable_DeserializeAndLoad = entry(|it| deserialize(it));
+        api.PJRT_Executable_GetCompiledMemoryStats = query(|it| count_memory(it));
+        api.PJRT_Executable_SizeOfGeneratedCodeInBytes =
+            query(|it: &mut PJRT_Executable_SizeOfGeneratedCodeInBytes_Args| {
+                it.size_in_bytes = loaded(it.executable).executable.memory_use().code as i64;
+            });
+        api.PJRT_Executable_GetCostAnalysis = entry(|it: &mut PJRT_Executable_GetCostAnalysis_Args| {
+            loaded(it.executable)
+                .costs()
+                .map(|costs| (it.properties, it.num_properties) = (costs.as_ptr(), costs.len()))
+        });
         api.PJRT_LoadedExecutable_Execute = entry(|it| execute(it));
         api.PJRT_Executable_OptimizedProgram = query(|it| describe(it));
         api.PJRT_LoadedExecutable_Destroy = query(|it: &mut PJRT_LoadedExecutable_Destroy_Args| release(it.executable));

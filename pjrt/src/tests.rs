@@ -1,7 +1,7 @@
 //! Drives the table as jaxlib would, with a compiler whose every program reverses four bytes.
 
 use crate::{convert::list, sys::*};
-use engine::{Body, Compiled, Compiler, HostBytes, HostFunction, Port, Result, View, failure};
+use engine::{Body, Compiled, Compiler, Element, HostBytes, HostFunction, Port, Result, Source, View, failure};
 use hal::{ElementType, Rank};
 use std::{ffi::c_void, ptr, sync::Arc};
 
@@ -15,7 +15,7 @@ impl HostFunction for Reversal {
 
 impl Compiler for Reversal {
     fn compile(&self, code: &[u8], _: &[u8]) -> Result<Compiled> {
-        let ports = vec![Port::Array(ElementType::U8, vec![4])];
+        let ports = vec![Port::Array(Element::Whole(ElementType::U8), vec![4])];
         let compiled = Compiled {
             name: "reversal".into(),
             members: vec![Rank(0)],
@@ -26,9 +26,24 @@ impl Compiler for Reversal {
             donated: Vec::new(),
             description: Vec::new(),
             identity: 1,
+            source: Box::new(Self),
             body: Body::Host { functions: vec![Arc::new(Self)], is_replicated: false, gathered: Vec::new() },
         };
         if code.is_empty() { Err(failure("the program is empty")) } else { Ok(compiled) }
+    }
+
+    fn deserialize(&self, serialized: &[u8], options: &[u8]) -> Result<Compiled> {
+        self.compile(serialized, options)
+    }
+}
+
+impl Source for Reversal {
+    fn costs(&self) -> Result<Vec<(String, f32)>> {
+        Ok(vec![("bytes accessed".into(), 8.0)])
+    }
+
+    fn serialize(&self) -> Result<Vec<u8>> {
+        Ok(b"reversal".to_vec())
     }
 }
 

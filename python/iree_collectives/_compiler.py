@@ -25,9 +25,14 @@ _TOUCHES_FILES = re.compile(r"^@|/|dump|print|timing|statistics|file|path|spec|p
 
 
 def cached(name: str, parts: Sequence[bytes] | None, make: Callable[[], bytes]) -> bytes:
-    """`parts` must be all that `make` depends on, besides our releases and the CPU. Without them nothing is kept."""
+    """`parts` must be all that `make` depends on, besides the `maker`. Without them nothing is kept."""
+    return _native.cached(name, None if parts is None else [maker(), *parts], make)
+
+
+def maker() -> bytes:
+    """A digest of what decides the code for any program."""
     settings = [os.fsencode(os.environ.get(variable, "")) for variable in _VARIABLES]
-    return _native.cached(name, None if parts is None else [_releases(), *settings, *parts], make)
+    return _native.digest([_releases(), _native.cpu().encode(), *settings])
 
 
 @functools.cache

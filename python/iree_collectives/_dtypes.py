@@ -11,12 +11,13 @@ _PREFIXES = {"i": "int", "ui": "uint", "f": "float"}
 
 
 def dtype_of(element: str) -> np.dtype[Any]:
-    if element == "bf16" or element.startswith("f8"):
-        import ml_dtypes
+    name = _NAMES.get(element) or re.sub("^[a-z]+", lambda it: _PREFIXES[it[0]], element).replace("E", "_e").lower()
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
 
-        scalar: type[np.generic] = getattr(ml_dtypes, _NAMES.get(element, f"float8_{element[2:].lower()}"))
-        return np.dtype(scalar)
-    return np.dtype(_NAMES.get(element) or re.sub("^[a-z]+", lambda it: _PREFIXES[it[0]], element))
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
 
 
 def converted(value: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:

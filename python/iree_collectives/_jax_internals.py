@@ -51,7 +51,10 @@ ir = _need("jax.extend.mlir.ir")
 PassManager = _need("jax.extend.mlir.passmanager:PassManager")
 MeshAttr = _need("jax.extend.mlir.dialects.sdy:MeshAttr")
 MeshAxisAttr = _need("jax.extend.mlir.dialects.sdy:MeshAxisAttr")
+AliasAttr = _need("jax.extend.mlir.dialects.stablehlo:OutputOperandAlias")
 deserialize_portable_artifact = _need("jax.extend.mlir:deserialize_portable_artifact")
+serialize_portable_artifact = _need("jax.extend.mlir:serialize_portable_artifact")
+stablehlo_version = _need("jax.extend.mlir.dialects.stablehlo:get_current_version")
 hlo_to_stablehlo = _need("jax.extend.mlir:hlo_to_stablehlo")
 HLO_HOOK_STAGES = [stage.value for stage in _need("jax.extend.xla:PipelineStage")]
 jaxprs_in_params = _need("jax.extend.core:jaxprs_in_params")
@@ -71,6 +74,10 @@ make_cpu_client = _need("jaxlib.xla_client:make_cpu_client")
 # Their public spellings start every backend.
 register_hlo_hook = _need("jaxlib._xla:register_xla_transform")
 clear_hlo_hook = _need("jaxlib._xla:clear_xla_transform")
+registered_targets = _need("jaxlib._jax:custom_call_targets")
+register_target = _need("jaxlib._jax:register_custom_call_target")
+analyse_costs = _need("jaxlib._jax:hlo_module_cost_analysis")
+to_xla_computation = _need("jaxlib._jax:mlir.mlir_module_to_xla_computation")
 physical_aval = _need("jax._src.core:physical_aval")
 compile_and_load = _need("jax._src.compiler:backend_compile_and_load")
 distributed_state = _need("jax._src.distributed:global_state")
@@ -88,6 +95,7 @@ _bridge = _need("jax._src.xla_bridge")
 _register_plugin = _need("jax._src.xla_bridge:register_plugin")
 _register_profiler = _need("jaxlib._profiler:register_plugin_profiler")
 _Array = _need("jax._src.array:ArrayImpl")
+_Lowering = _need("jax._src.interpreters.pxla:MeshComputation")
 _factories = _need("jax._src.xla_bridge:_backend_factories")
 _backend_lock = _need("jax._src.xla_bridge:_backend_lock")
 _need("jax._src.xla_bridge:_backends")
@@ -129,6 +137,14 @@ def register_plugin(platform: str, api: object, client_options: Callable[[], Map
 def wrap_dlpack_device(wrapper: Callable[[Any, Any], tuple[int, int]]) -> None:
     original = _Array.__dlpack_device__
     _Array.__dlpack_device__ = lambda array: wrapper(original, array)
+
+
+def take_over_early_costs(platform: str, costs: Callable[[Any], Mapping[str, float]]) -> None:
+    """`costs` takes a module that has not been compiled. JAX gives no estimate for a plugin's."""
+    original = _Lowering.cost_analysis
+    _Lowering.cost_analysis = lambda it: (
+        costs(it.stablehlo().operation) if true_platform(it.compile_args["backend"]) == platform else original(it)
+    )
 
 
 def true_platform(client: Any) -> str:

@@ -247,7 +247,10 @@ impl Planner<'_> {
                         graph.renames(&graph[*node]).then(|| (graph[*node].operands[0], graph[*node].results[0])),
                     );
                 }
-                Step::Nest(Nest { root: Root::Update(node), .. }) | Step::While(node, _) | Step::Case(node, _) => {
+                Step::Nest(Nest { root: Root::Update(node), .. })
+                | Step::Call(node)
+                | Step::While(node, _)
+                | Step::Case(node, _) => {
                     heirs = graph.overwritten(&graph[*node]);
                 }
                 _ => {}
@@ -265,14 +268,13 @@ impl Planner<'_> {
     }
 
     fn steps(&mut self, body: &mut Body, scope: &mut Scope) {
-        let graph = self.graph;
         for mut step in mem::take(&mut body.steps) {
             (scope.step, self.clock) = (scope.step + 1, self.clock + 1);
             let uses = self.uses(&step);
             match &mut step {
                 Step::Nest(nest) => self.nest(scope, nest, &uses),
                 Step::Alias(node) => self.alias(scope, *node),
-                Step::Call(node) => graph[*node].results.iter().for_each(|result| _ = self.allocate(scope, *result)),
+                Step::Call(node) => self.call(scope, *node, &uses),
                 Step::While(node, body) => self.repeat(scope, *node, body, &uses),
                 Step::Case(node, branches) => self.case(scope, *node, branches),
                 Step::Exit(_) | Step::Copy(_) => {}
@@ -304,10 +306,26 @@ impl Planner<'_> {
         buffer
     }
 
+    /// The buffer that is [dying](Self::dying), if no other of the step's `uses` is in it.
+    fn spent_on(&self, scope: &Scope, value: Value, uses: &[Value]) -> Option<usize> {
+        let is_alone = |buffer: &usize| uses.iter().filter(|it| self.buffer_of(**it) == Some(*buffer)).count() == 1;
+        self.dying(scope, value).filter(is_alone)
+    }
+
+    /// The runtime copies an alias that is not in its result's place.
+    fn call(&mut self, scope: &mut Scope, node: NodeId, uses: &[Value]) {
+        let heirs = self.graph.overwritten(&self.graph[node]);
+        for &result in &self.graph[node].results {
+            match heirs.iter().find(|pair| pair.1 == result).and_then(|pair| self.spent_on(scope, pair.0, uses)) {
+                Some(buffer) => self.put(scope, result, buffer),
+                None => _ = self.allocate(scope, result),
+            }
+        }
+    }
+
     /// Puts `result` where `array` is, or else in a copy of that. `uses` are all of the step's.
     fn inherit(&mut self, scope: &mut Scope, array: Value, result: Value, uses: &[Value]) -> usize {
-        let is_alone = |buffer: &usize| uses.iter().filter(|it| self.buffer_of(**it) == Some(*buffer)).count() == 1;
-        if let Some(buffer) = self.dying(scope, array).filter(is_alone) {
+        if let Some(buffer) = self.spent_on(scope, array, uses) {
             self.put(scope, result, buffer);
             return buffer;
         }

@@ -1,4 +1,4 @@
-//! What the runtime does for the code: kernels, collectives and host streams.
+//! What the runtime does for the code: kernels, libraries' functions, collectives and host streams.
 
 use super::values::{Described, Parts, pack};
 use crate::{
@@ -26,6 +26,17 @@ pub fn kernel(builder: &mut Builder, op: Op, operands: &[Parts], results: &[Desc
         *tensor = TensorType::new(tensor.element, shape);
     }
     Some(if results.is_empty() { Vec::new() } else { call(builder, Work::Kernel(described), operands, results) })
+}
+
+/// The JAX backend marks the calls that it will bind to a function.
+pub fn foreign(builder: &mut Builder, op: Op, operands: &[Parts], results: &[Described]) -> Option<Vec<Parts>> {
+    let work = Work::Foreign {
+        call: op.integer("collectives.foreign_call")? as usize,
+        name: op.call_target()?.into(),
+        aliases: op.list("collectives.aliases")?.as_chunks().0.to_vec(),
+        has_effects: op.flag("has_side_effect"),
+    };
+    Some(call(builder, work, operands, results))
 }
 
 pub fn complex_function(builder: &mut Builder, function: MathFunction, operands: &[Parts]) -> Option<Parts> {

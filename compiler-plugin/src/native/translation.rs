@@ -107,6 +107,7 @@ impl Translator<'_> {
         Some(match name {
             legalize::KERNEL_PLACEHOLDER => calls::kernel(builder, op, operands, results)?.concat(),
             placeholder::NAME => calls::placeholder(builder, op, operands, results, self.manifest)?.concat(),
+            "stablehlo.custom_call" => calls::foreign(builder, op, operands, results)?.concat(),
             "stablehlo.tuple" => operands.concat(),
             "stablehlo.optimization_barrier" => {
                 operands.concat().into_iter().map(|part| builder.barrier(part)).collect()

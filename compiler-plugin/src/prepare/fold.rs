@@ -28,7 +28,7 @@ pub fn native_reducer(op: Op, tensor: &Shaped) -> Option<Reducer> {
 
 /// Folds `stacked` along its leading axis, left to right, with `op`'s region.
 pub fn fold_leading_axis<'c>(builder: Builder<'c>, op: Op<'c>, stacked: Value<'c>) -> Value<'c> {
-    // IREE converts `tensor` ops only on signless types.
+    // IREE converts `tensor` ops only on signless types, and no loop can carry one of fewer than 8 bits.
     let wire = elements::to_wire(builder, stacked);
     let sizes = builder.sizes_of(wire);
     let whole = Shaped::of(stacked);
@@ -37,8 +37,7 @@ pub fn fold_leading_axis<'c>(builder: Builder<'c>, op: Op<'c>, stacked: Value<'c
         let wire_row = row_type.with_element(elements::wire_element(builder, &row_type)).to_type();
         let (mut offsets, mut lengths) = (vec![Size::Static(0); sizes.len()], sizes.clone());
         (offsets[0], lengths[0]) = (index, Size::Static(1));
-        let slice = builder.slice(&[wire], &offsets, &lengths, wire_row);
-        elements::from_wire(builder, slice, row_type.element)
+        builder.slice(&[wire], &offsets, &lengths, wire_row)
     };
 
     let (first, one) = (row(builder, Size::Static(0)), builder.constant(1, "index"));
@@ -48,8 +47,9 @@ pub fn fold_leading_axis<'c>(builder: Builder<'c>, op: Op<'c>, stacked: Value<'c
     let (end, arguments) = (fold.blocks()[0].terminator(), fold.blocks()[0].arguments());
     let inner = Builder::before(end);
     let next = row(inner, Size::Dynamic(arguments[0]));
-    end.set_operands(&map(inner, &[arguments[1], next], op.clone_regions()).results());
-    fold.result(0)
+    let pair = [arguments[1], next].map(|it| elements::from_wire(inner, it, row_type.element));
+    end.set_operands(&[elements::to_wire(inner, map(inner, &pair, op.clone_regions()).result(0))]);
+    elements::from_wire(builder, fold.result(0), row_type.element)
 }
 
 /// `tensor` if the `i1` scalar `condition` holds, and else zeros.

@@ -7,23 +7,20 @@ the whole.
 import functools
 import itertools
 import math
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._native import Error
 from ..importer import _jaxlib
 from ..importer._jaxlib import Ops, ir
 from . import _xla_runtime
-from ._ports import HostFunction, Port, array_types, on_bytes
+from ._ports import HostFunction, Port, array_types, on_bytes, size_of
 
 # On the module of one of JAX's own functions, such as an op outside any `jit`.
 EAGER_ATTRIBUTE = "collectives.is_eager"
 
-_VARIABLE = "IREE_COLLECTIVES_EAGER"
 # Results are copied from XLA. With more in its arrays than this, an op is worth a compile of ours.
 _MOST_BYTES = 32 << 20
 _NEEDS_RANKS = ("all_", "collective_", "reduce_scatter", "ragged_all_to_all", "replica_id", "send", "recv")
@@ -32,16 +29,8 @@ _ITERATES = re.compile("lapack_.(gesdd|gesvd|geev|gees|syevd|heevd)")
 _OF_PARTITIONING = ("mhlo.sharding", "sdy.", "mhlo.spmd_", "mhlo.num_partitions", "arg_attrs", "res_attrs")
 
 
-def is_enabled() -> bool:
-    choice = os.environ.get(_VARIABLE) or "xla"
-    if choice not in ("xla", "iree"):
-        raise Error(f"{_VARIABLE} is '{choice}', expected xla or iree")
-    return choice == "xla"
-
-
 def is_small(ports: Sequence[Port], copies: int = 1) -> bool:
-    size = sum(dtype.itemsize * math.prod(shape) for dtype, shape in array_types(ports))
-    return None not in ports and size * copies <= _MOST_BYTES
+    return None not in ports and size_of(ports) * copies <= _MOST_BYTES
 
 
 def needs_ranks(ops: Ops) -> bool:

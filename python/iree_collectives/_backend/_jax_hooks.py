@@ -14,7 +14,7 @@ import jax
 from .. import _jax_internals, _native
 from ..importer import _jaxlib
 from ..importer._jaxlib import ir
-from . import _cpu_alias, _dlpack, _xla_runtime
+from . import _cpu_alias, _dlpack, _source, _xla_runtime
 from ._coordination import Client, Preemptions
 from ._eager import EAGER_ATTRIBUTE
 from ._outline import outline_of
@@ -29,10 +29,11 @@ _numbers = itertools.count(1 << 40)
 
 
 def register() -> None:
-    _jax_internals.register_plugin(PLATFORM, _native.pjrt_api(_program_for_plugin), _client_options)
+    _jax_internals.register_plugin(PLATFORM, _native.pjrt_api(_Compiler()), _client_options)
     _jax_internals.wrap_lowering(_lower)
     _jax_internals.wrap_export(_export)
     _jax_internals.take_over_compiling(PLATFORM, _compile)
+    _jax_internals.take_over_early_costs(PLATFORM, _source.costs_of)
     _jax_internals.wrap_dlpack_device(_dlpack.device_of)
     _jax_internals.wrap_dlpack_export(functools.partial(_dlpack.export, _cpu_alias.xlas_cpu))
     _jax_internals.wrap_dlpack_import(functools.partial(_dlpack.adopt, _cpu_alias.xlas_cpu))
@@ -96,7 +97,7 @@ def _compile(client: Any, module: Any, devices: Any, options: Any, callbacks: Se
     _xla_runtime.check_options(options.env_option_overrides)
     with _jaxlib.within(module.context):
         try:
-            program = make_program(module.operation, options, [device.id for device in devices], callbacks)
+            program = make_program(_source_of(module.operation, options, [it.id for it in devices]), callbacks)
         except _native.Error as error:
             raise jax.errors.JaxRuntimeError(f"ABORTED: {error}") from None
         outline = outline_of(module.operation)
@@ -108,14 +109,34 @@ def _compile(client: Any, module: Any, devices: Any, options: Any, callbacks: Se
         del _compiled[number]
 
 
-def _program_for_plugin(code: bytes, serialized_options: bytes) -> Program:
-    """A program that was given straight to the client has yet to be compiled."""
-    options = _jax_internals.CompileOptions.ParseFromString(serialized_options)
-    if program := _compiled.get(options.profile_version):
-        return program
+def _source_of(module: Any, options: Any, members: list[int]) -> _source.Source:
+    build = options.executable_build_options
+    open_ports = (build.allow_spmd_sharding_propagation_to_parameters, build.allow_spmd_sharding_propagation_to_output)
+    return _source.Source(module, open_ports, members, options.num_replicas)
+
+
+def _members(options: Any) -> list[int]:
     from .._protos import assigned_devices
 
     assignment, ranks = options.device_assignment, options.num_replicas * options.num_partitions
-    members = list(range(ranks)) if assignment is None else assigned_devices(assignment.serialize())
-    with _jaxlib.within():
-        return make_program(_jaxlib.parse(code), options, members, ())
+    return list(range(ranks)) if assignment is None else assigned_devices(assignment.serialize())
+
+
+class _Compiler:
+    """What the plugin calls."""
+
+    def compile(self, code: bytes, serialized_options: bytes) -> Program:
+        """A program that was given straight to the client has yet to be compiled."""
+        options = _jax_internals.CompileOptions.ParseFromString(serialized_options)
+        if program := _compiled.get(options.profile_version):
+            return program
+        with _jaxlib.within():
+            return make_program(_source_of(_jaxlib.parse(code), options, _members(options)))
+
+    def deserialize(self, serialized: bytes, serialized_options: bytes) -> Program:
+        with _jaxlib.within():
+            source = _source.deserialize(serialized)
+            options = _jax_internals.CompileOptions.ParseFromString(serialized_options) if serialized_options else None
+            if options and options.device_assignment and len(members := _members(options)) == len(source.members):
+                source.members = members
+            return make_program(source)

@@ -1,5 +1,6 @@
 """Arrays as the plugin knows them: a type and some bytes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,10 @@ def port_of(of_type: Any) -> Port:
 
 def array_types(ports: Sequence[Port]) -> list[tuple[np.dtype[Any], list[int]]]:
     return [(dtype_of(port[0]), port[1]) for port in ports if port]
+
+
+def size_of(ports: Sequence[Port]) -> int:
+    return sum(dtype.itemsize * math.prod(shape) for dtype, shape in array_types(ports))
 
 
 def on_bytes(function: Callable[[Sequence[Any]], Sequence[Any]], ports: Sequence[Port]) -> HostFunction:

@@ -1,28 +1,32 @@
 """Compiles what JAX gives the plugin."""
 
+import collections
 import dataclasses
 import functools
+import itertools
 import marshal
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _compiler
+from .. import _compiler, _native
 from ..importer import _jaxlib, _unsharded
 from ..importer._cleanup import finish
 from ..importer._entry import port_attributes, port_types
 from ..importer._jaxlib import Ops, ir
-from ..importer._partitioner import OpenPorts
 from ..importer._shardings import Sharding
 from ..importer._split import Split, split
-from . import _callbacks, _eager, _positions, _rearranging
+from . import _callbacks, _eager, _foreign, _positions, _rearranging, _sub_byte
 from ._outline import outline_of
-from ._ports import HostFunction, Port, on_bytes, port_of
+from ._ports import HostFunction, Port, on_bytes, port_of, size_of
+from ._source import Source
 
 # XLA calls Python as it partitions these, through an address that is in the program.
 _CANNOT_BE_KEPT = {"CustomSPMDPartitioning", "InspectSharding"}
 # A partitioned program of more bytes has large constants, which are not worth showing.
 _LONGEST_DESCRIPTION = 4 << 20
+# A larger module is not held twice in case it is serialized. It is then found in the cache, or compiled again.
+_LONGEST_SECOND_COPY = 16 << 20
 # One of more ops is not among the smallest programs, whatever its arrays.
 _MOST_OPS_COUNTED = 1000
 
@@ -41,9 +45,10 @@ class Compiled:
     positions: list[str]
     # A hash of the program without its source locations.
     identity: int = 0
-    # Either a module, with its callbacks and what `_count_elements` gives,
+    # Either a module, with its callbacks, its foreign calls and what `_count_elements` gives,
     vmfb: bytes | None = None
     sites: Sequence[_callbacks.Site] = ()
+    direct_calls: Sequence[_foreign.Call] = ()
     elements: int | None = None
     # or XLA's executables or a plan for NumPy, and whether every rank has the same arrays,
     executables: Sequence[bytes] = ()
@@ -61,69 +66,95 @@ class Program(Compiled):
     members: list[int]
     replicas: int
     callbacks: list[tuple[HostFunction, str, list[str]]]
+    foreign_calls: list[tuple[Any, ...]]
     moves: dict[str, str]
     # In place of the executables, one for each member.
     functions: list[HostFunction]
     gathered: list[int]
+    source: Source
 
 
-def make_program(module: Any, options: Any, members: list[int], callbacks: Sequence[Callable[..., Any]]) -> Program:
-    """`module` is in the current context, and is left as it is."""
-    name = module.attributes["sym_name"].value if "sym_name" in module.attributes else "a program"
-    is_eager, build = (
-        _eager.is_enabled() and _eager.EAGER_ATTRIBUTE in module.attributes,
-        options.executable_build_options,
-    )
-    open_ports = (build.allow_spmd_sharding_propagation_to_parameters, build.allow_spmd_sharding_propagation_to_output)
-    ops = Ops(module)
-    identity, (positions, which_op_has_which) = _positions.identity_of(module), _positions.positions_of(ops)
-    parts = [b"program", identity, which_op_has_which, repr((open_ports, is_eager)).encode()]
-    stored = _compiler.cached(
-        name,
-        None if _CANNOT_BE_KEPT & ops.call_targets() else parts,
-        lambda: marshal.dumps(vars(_compile(module, name, identity, positions, open_ports, is_eager))),
-    )
-    compiled = Compiled(**marshal.loads(stored))
+def make_program(source: Source, callbacks: Sequence[Callable[..., Any]] = ()) -> Program:
+    """The source's module is in the current context, and is left as it is."""
+    ops = Ops(source.module)
+    positions, which_op_has_which = _positions.positions_of(ops)
+    fields = source.compiled or _find_or_compile(source, ops, positions, which_op_has_which)
+    compiled, members = Compiled(**fields), source.members
     functions = [_eager.load(executable, compiled.arguments) for executable in compiled.executables]
     if compiled.plan:
         functions = [on_bytes(functools.partial(_rearranging.evaluate, compiled.plan), compiled.arguments)]
     if compiled.whole:
         functions = _eager.load_whole(compiled.whole, compiled.arguments, compiled.shardings, len(members))
+    kept = _jaxlib.parse(compiled.description) if _CANNOT_BE_KEPT & ops.call_targets() else source.module
+    small = fields if len(compiled.vmfb or b"") <= _LONGEST_SECOND_COPY else None
     return Program(
-        **vars(compiled),
+        **fields,
         members=members,
-        replicas=options.num_replicas,
+        replicas=source.replicas,
         callbacks=[_callbacks.bind(site, callbacks) for site in compiled.sites],
-        moves=_positions.moves(compiled.positions, positions),
+        foreign_calls=_foreign.bind(compiled.direct_calls),
+        moves={} if source.compiled else _positions.moves(compiled.positions, positions),
         functions=functions * len(members) if len(functions) == 1 else functions,
         gathered=_eager.gathered(compiled.arguments, compiled.shardings),
+        source=dataclasses.replace(source, module=kept, has_callbacks=bool(callbacks), compiled=small),
     )
 
 
-def _compile(
-    module: Any, name: str, identity: bytes, positions: list[str], open_ports: OpenPorts, is_eager: bool
-) -> Compiled:
-    per_rank = split(_jaxlib.copy(module), open_ports, is_global=True)
-    arguments, results = port_types(per_rank.module)
-    # Before partitioning, a program may hold addresses, which differ between processes.
-    identity = identity if per_rank.global_types is None else _positions.identity_of(per_rank.module)
-    compiled = Compiled(
-        name=name,
-        positions=positions,
-        arguments=list(map(port_of, arguments)),
-        results=list(map(port_of, results)),
-        result_memory_kinds=[_memory_kind(port) for port in port_attributes(module)[1]],
-        donated=[position for position, is_donated in enumerate(per_rank.donated) if is_donated],
-        description=_describe(per_rank),
-        identity=int.from_bytes(identity[:8]),
-    )
-    if is_eager and _leave_to_host(compiled, module, per_rank):
-        return compiled
-    compiled.elements = _count_elements(per_rank.ops, arguments)
+def _find_or_compile(source: Source, ops: Ops, positions: list[str], which_op_has_which: bytes) -> dict[str, Any]:
+    """Gives the fields of a `Compiled`."""
+    module, targets, can_be_kept = source.module, _foreign.targets_of(ops), not _CANNOT_BE_KEPT & ops.call_targets()
+    name = module.attributes["sym_name"].value if "sym_name" in module.attributes else "a program"
+    is_eager = _native.leaves_eager_ops() and _eager.EAGER_ATTRIBUTE in module.attributes
+    identity = _positions.identity_of(module)
+
+    def compile() -> bytes:
+        per_rank = split(_jaxlib.copy(module), source.open_ports, is_global=True)
+        arguments, results = port_types(per_rank.module)
+        # Before partitioning, a program may hold addresses, which differ between processes.
+        shared = identity if per_rank.global_types is None else _positions.identity_of(per_rank.module)
+        compiled = Compiled(
+            name=name,
+            positions=positions,
+            arguments=list(map(port_of, arguments)),
+            results=list(map(port_of, results)),
+            result_memory_kinds=[_memory_kind(port) for port in port_attributes(module)[1]],
+            donated=_usable_donations(per_rank.donated, arguments, results),
+            description=_describe(per_rank) if can_be_kept else _jaxlib.bytecode(per_rank.module),
+            identity=int.from_bytes(shared[:8]),
+        )
+        if not (is_eager and _leave_to_host(compiled, module, per_rank)):
+            _make_module(compiled, per_rank, targets)
+        return marshal.dumps(vars(compiled))
+
+    parts = [b"program", identity, which_op_has_which, repr((source.open_ports, is_eager, targets)).encode()]
+    return dict(marshal.loads(_compiler.cached(name, parts if can_be_kept else None, compile)))
+
+
+def _make_module(compiled: Compiled, per_rank: Split, foreign_targets: dict[str, bool]) -> None:
+    """Completes `compiled`."""
+    compiled.elements = None if foreign_targets else _count_elements(per_rank.ops, port_types(per_rank.module)[0])
+    callbacks = _callbacks.find(per_rank.ops)
+    compiled.direct_calls, through_xla = _foreign.lower(per_rank.ops, foreign_targets)
+    compiled.sites = _callbacks.lower_to_streams([*callbacks, *through_xla])
+    if compiled.direct_calls or compiled.sites:
+        per_rank.ops = Ops(per_rank.module)
     finish(per_rank)
-    compiled.sites = _callbacks.lower_to_streams(per_rank.ops)
+    _sub_byte.store_ports(per_rank.module)
     compiled.vmfb = _compiler.run_compiler(_jaxlib.bytecode(per_rank.module))
-    return compiled
+
+
+def _usable_donations(donated: list[bool], arguments: list[Any], results: list[Any]) -> list[int]:
+    """As in XLA, a call consumes an argument only if it has a result of that size to put in its place."""
+    unplaced, usable = collections.Counter(map(_size, results) if any(donated) else ()), []
+    for position in itertools.compress(itertools.count(), donated):
+        if unplaced[size := _size(arguments[position])]:
+            unplaced[size] -= 1
+            usable.append(position)
+    return usable
+
+
+def _size(of_type: Any) -> int:
+    return size_of([port_of(of_type)])
 
 
 def _memory_kind(port: Any) -> str:

@@ -1,4 +1,4 @@
-"""Compiles and runs eager ops on a CPU client of our own, which heeds none of JAX's settings."""
+"""Compiles and runs single ops on a CPU client of our own, which heeds none of JAX's settings."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -30,6 +30,11 @@ def check_options(given: Sequence[tuple[str, Any]]) -> None:
     devices, options = _devices_and_options()
     options.env_option_overrides = given
     _client().compile_and_load("func.func @main() { return }", devices, options)
+
+
+def costs(code: bytes) -> dict[str, float]:
+    """XLA's estimates, such as `flops`, for the ops as they stand."""
+    return dict(_jax_internals.analyse_costs(_client(), _jax_internals.to_xla_computation(code).as_hlo_module()))
 
 
 def compile(code: bytes) -> bytes:

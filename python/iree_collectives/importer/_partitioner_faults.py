@@ -20,7 +20,12 @@ def avoid_partitioner_faults(ops: Ops) -> None:
     for op in ops.named("stablehlo.fft"):
         _transform_by_inverse(op)
     for op in ops.named("stablehlo.pad"):
-        _pair_with_fill(_crop_after(op))
+        constraint, whole = _unreduced_constraint_on(op), _crop_after(op)
+        # A value that is not marked as `unreduced` is taken for the whole sum.
+        if constraint is None:
+            _pair_with_fill(whole)
+        elif whole is not op:
+            _constrain_like(constraint, whole.result)
     for op in ops.named("stablehlo.reduce_window", "stablehlo.select_and_scatter"):
         _pair_with_fill(op)
     for op in ops.named("stablehlo.gather", "stablehlo.scatter"):
@@ -29,6 +34,22 @@ def avoid_partitioner_faults(ops: Ops) -> None:
         _tighten(op)
     for op in ops.named("sdy.sharding_constraint"):
         _reduce_first(op)
+
+
+def _unreduced_constraint_on(op: Any) -> Any:
+    constraints = (use.owner for use in op.result.uses if use.owner.name == "sdy.sharding_constraint")
+    return next((it for it in constraints if "unreduced=" in str(it.attributes["sharding"])), None)
+
+
+def _constrain_like(model: Any, value: Any) -> None:
+    """`value` has one use."""
+    [use] = value.uses
+    user, position = use.owner, use.operand_number
+    with ir.InsertionPoint(user):
+        constraint = model.operation.clone()
+    constraint.operands[0] = value
+    constraint.result.set_type(value.type)
+    user.operands[position] = constraint.result
 
 
 def _reduce_first(constraint: Any) -> None:

@@ -3,12 +3,13 @@
 use crate::{
     buffer::{HostArray, TensorBytes},
     error::raised,
+    foreign_calls::ForeignCall,
     gil::{self, Held},
 };
 use collectives::StoreRequest;
 use engine::{
-    Body, Callback, Compiled, Compiler, Engine, Failure, HostBytes, HostFunction, MemoryKind, Moves, Port, View,
-    failure,
+    Body, Callback, CompileSettings, Compiled, Compiler, Engine, Failure, HostBytes, HostFunction, MemoryKind, Moves,
+    Port, Source, View, failure,
 };
 use hal::Rank;
 use pyo3::{exceptions::PyKeyboardInterrupt, ffi, prelude::*, pybacked::PyBackedBytes, types::PyList};
@@ -20,8 +21,8 @@ use std::sync::{
 /// Copying a result up to this size takes less time than taking the GIL again to release it.
 const MOST_BYTES_COPIED: usize = 32 << 10;
 
-/// A Python callable, which any thread may call.
-struct Function(Held<Py<PyAny>>);
+/// One of Python's, which any thread may use.
+struct Object(Held<Py<PyAny>>);
 
 /// `backend.Program`, which says what each field is.
 #[derive(FromPyObject)]
@@ -38,23 +39,30 @@ struct Program {
     identity: u64,
     vmfb: Option<PyBackedBytes>,
     callbacks: Vec<(Py<PyAny>, String, Vec<String>)>,
+    foreign_calls: Vec<ForeignCall>,
     elements: Option<u64>,
     moves: Moves,
     functions: Vec<Py<PyAny>>,
     is_replicated: bool,
     gathered: Vec<usize>,
+    source: Py<PyAny>,
 }
 
-/// A capsule with the `PJRT_Api`. `compile` takes a program and its options, and gives a `backend.Program`.
+/// A capsule with the `PJRT_Api`. `compiler` has the methods of a [`Compiler`], which give a `backend.Program`.
 #[pyfunction]
-pub fn pjrt_api(python: Python, compile: Py<PyAny>) -> PyResult<Bound<PyAny>> {
+pub fn pjrt_api(python: Python, compiler: Py<PyAny>) -> PyResult<Bound<PyAny>> {
     // What jaxlib writes, jaxlib reads.
     let version = python.import("jaxlib.mlir.dialects.stablehlo")?.call_method0("get_current_version")?;
     let numbers = version.to_string().split('.').map(str::parse).collect::<Result<Vec<i64>, _>>().map_err(raised)?;
     let version = numbers.try_into().map_err(|_| raised(format!("jaxlib's StableHLO has the version {version}")))?;
-    let api = pjrt::api(Box::new(Function(Held::new(compile))), version);
+    let api = pjrt::api(Box::new(Object(Held::new(compiler))), version);
     // SAFETY: the table and the name last for ever.
     unsafe { Bound::from_owned_ptr_or_err(python, ffi::PyCapsule_New(api, c"pjrt_c_api".as_ptr(), None)) }
+}
+
+#[pyfunction]
+pub fn leaves_eager_ops() -> PyResult<bool> {
+    Ok(CompileSettings::from_environment().map_err(raised)?.leaves_eager_ops)
 }
 
 /// `request` is a [`StoreRequest`] in JSON.
@@ -77,7 +85,7 @@ pub fn was_asked_to_terminate() -> bool {
     HAS_COME.load(Relaxed)
 }
 
-impl Function {
+impl Object {
     fn with<T>(&self, work: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T, Failure> {
         let attempt = |python: Python| work(self.0.bind(python)).map_err(|error| describe(python, &error));
         gil::attach(attempt).unwrap_or_else(|| Err(failure("Python is exiting")))
@@ -97,7 +105,7 @@ fn describe(python: Python, error: &PyErr) -> Failure {
     }
 }
 
-impl HostFunction for Function {
+impl HostFunction for Object {
     fn call(&self, arguments: Vec<View>) -> Result<Vec<HostBytes>, Failure> {
         self.with(|function| {
             let arguments = PyList::new(function.py(), arguments.into_iter().map(TensorBytes))?;
@@ -111,20 +119,35 @@ impl HostFunction for Function {
     }
 }
 
-impl Compiler for Function {
+impl Compiler for Object {
     fn compile(&self, code: &[u8], options: &[u8]) -> Result<Compiled, Failure> {
-        self.with(|function| function.call1((code, options))?.extract::<Program>()?.into_compiled())
+        self.with(|it| it.call_method1("compile", (code, options))?.extract::<Program>()?.into_compiled())
+    }
+
+    fn deserialize(&self, serialized: &[u8], options: &[u8]) -> Result<Compiled, Failure> {
+        self.with(|it| it.call_method1("deserialize", (serialized, options))?.extract::<Program>()?.into_compiled())
+    }
+}
+
+impl Source for Object {
+    fn costs(&self) -> Result<Vec<(String, f32)>, Failure> {
+        self.with(|it| it.call_method0("costs")?.extract())
+    }
+
+    fn serialize(&self) -> Result<Vec<u8>, Failure> {
+        self.with(|it| Ok(it.call_method0("serialize")?.extract::<PyBackedBytes>()?.to_vec()))
     }
 }
 
 impl Program {
     fn into_compiled(self) -> PyResult<Compiled> {
-        let host = |function| Arc::new(Function(Held::new(function))) as Arc<dyn HostFunction>;
+        let host = |function| Arc::new(Object(Held::new(function))) as Arc<dyn HostFunction>;
         let callback = |(function, trigger, results)| Callback { function: host(function), trigger, results };
         let body = match self.vmfb {
             Some(vmfb) => Body::Module {
                 module: hal::Module::from_bytes(&self.name, &vmfb).map_err(raised)?,
                 callbacks: self.callbacks.into_iter().map(callback).collect(),
+                foreign_calls: self.foreign_calls.into_iter().map(|it| it.0).collect(),
                 elements: self.elements,
                 moves: self.moves,
             },
@@ -149,6 +172,7 @@ impl Program {
             donated: self.donated,
             description: self.description.to_vec(),
             identity: self.identity,
+            source: Box::new(Object(Held::new(self.source))),
             body,
         })
     }

@@ -1,15 +1,14 @@
 //! Compiles through the user's cache, and shows that a long compile is under way.
 
-use crate::error::{SIGNAL_POLL, check_signals, invalid};
+use crate::error::{SIGNAL_POLL, check_signals, raised};
 use cache::{Cache, Key, Lookup};
+use engine::CompileSettings;
 use indicatif::{ProgressBar, ProgressStyle};
 use pyo3::{exceptions::PyRuntimeWarning, prelude::*, pybacked::PyBackedBytes, types::PyBytes};
 use std::{
-    env,
     ffi::CString,
     fs,
     io::{self, IsTerminal, Write},
-    path::PathBuf,
     sync::{
         OnceLock,
         mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender},
@@ -18,9 +17,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-const FOLDER: &str = "IREE_COLLECTIVES_CACHE";
-const LIMIT: &str = "IREE_COLLECTIVES_CACHE_MIB";
-const DEFAULT_MIB: u64 = 1024;
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONG_ON_A_TERMINAL: Duration = Duration::from_secs(2);
 const LONG_IN_A_LOG: Duration = Duration::from_secs(10);
@@ -30,7 +26,7 @@ pub fn digest<'py>(python: Python<'py>, parts: Vec<PyBackedBytes>) -> Bound<'py,
     PyBytes::new(python, &Key::of(parts.iter().map(|part| &**part)).to_bytes())
 }
 
-/// What `make` gives, or gave for these `parts` on such a CPU. Without any, it is not kept. `name` is for the user.
+/// What `make` gives, or gave for these `parts`. Without any, it is not kept. `name` is for the user.
 #[pyfunction]
 pub fn cached<'py>(
     python: Python<'py>,
@@ -44,7 +40,7 @@ pub fn cached<'py>(
         Ok::<_, PyErr>(make.call0()?.cast_into::<PyBytes>()?)
     };
     let Some((parts, cache)) = parts.zip(configured()?) else { return make() };
-    let key = Key::of(parts.iter().map(|part| &**part).chain([cpu().as_bytes()]));
+    let key = Key::of(parts.iter().map(|part| &**part));
     let look_up = || {
         let mut search = cache.search(key);
         loop {
@@ -67,32 +63,22 @@ pub fn cached<'py>(
         outcome => (make()?, outcome.map(drop)),
     };
     if let Err(error) = kept {
-        let folder = cache.folder.display();
+        let (folder, setting) = (cache.folder.display(), CompileSettings::CACHE);
         let text =
-            format!("cannot keep compiled programs in {folder}: {error}; set {FOLDER} to another folder, or to off");
+            format!("cannot keep compiled programs in {folder}: {error}; set {setting} to another folder, or to off");
         PyErr::warn(python, &python.get_type::<PyRuntimeWarning>(), &CString::new(text)?, 1)?;
     }
     Ok(contents)
 }
 
 fn configured() -> PyResult<Option<Cache>> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-    let mebibytes = variable(LIMIT).map(|text| {
-        let text = text.to_string_lossy();
-        text.trim().parse::<u64>().map_err(|_| invalid(format!("{LIMIT} is '{text}', expected a whole number")))
-    });
-    let most_bytes = mebibytes.transpose()?.unwrap_or(DEFAULT_MIB).saturating_mul(1 << 20);
-    let users = variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let folder = variable(FOLDER).map(PathBuf::from).or_else(|| Some(users?.join("iree-collectives")));
-    Ok(folder.filter(|folder| folder.as_os_str() != "off").map(|folder| Cache {
-        folder,
-        most_bytes,
-        patience: PATIENCE,
-    }))
+    let CompileSettings { cache_folder, cache_bytes, .. } = CompileSettings::from_environment().map_err(raised)?;
+    Ok(cache_folder.map(|folder| Cache { folder, most_bytes: cache_bytes, patience: PATIENCE }))
 }
 
-/// Hosts with different CPUs may share a home folder.
-fn cpu() -> &'static str {
+/// Its model and features. Hosts with different ones may share a home folder.
+#[pyfunction]
+pub fn cpu() -> &'static str {
     static CPU: OnceLock<String> = OnceLock::new();
     CPU.get_or_init(|| {
         let lines =

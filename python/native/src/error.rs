@@ -37,7 +37,7 @@ pub fn to_python(failure: Failure) -> PyErr {
     match failure.kind {
         Kind::Invalid => invalid(failure),
         Kind::Interrupted => INTERRUPTION.take().unwrap_or_else(|| PyKeyboardInterrupt::new_err(())),
-        Kind::Failed | Kind::OutOfMemory => raised(failure),
+        Kind::Failed | Kind::OutOfMemory | Kind::Foreign(_) => raised(failure),
     }
 }
 

@@ -7,6 +7,7 @@ mod gil;
 mod error;
 
 mod buffer;
+mod foreign_calls;
 
 mod backend;
 mod compile_cache;
@@ -29,6 +30,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(backend::pjrt_api, module)?)?;
     module.add_function(wrap_pyfunction!(backend::ask_store, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::cached, module)?)?;
+    module.add_function(wrap_pyfunction!(backend::leaves_eager_ops, module)?)?;
+    module.add_function(wrap_pyfunction!(compile_cache::cpu, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::digest, module)?)?;
     module.add_function(wrap_pyfunction!(backend::was_asked_to_terminate, module)?)?;
     module.add_function(wrap_pyfunction!(files::write_whole, module)?)?;

@@ -31,8 +31,7 @@ jax.extend.backend.clear_backends()
 print(json.dumps([failed, answers + [float(jax.numpy.ones(3).sum())]]))
 """
 # Each of these raises an exception.
-UNANSWERED = {"executable.cost_analysis", "executable.get_compiled_memory_stats", "executable.serialize"}
-UNANSWERED |= {"shard.unsafe_raw_buffer"}
+UNANSWERED = {"shard.unsafe_raw_buffer"}
 
 
 def test_each_question_is_answered_as_on_jaxs_cpu_or_is_known_not_to_be(run):

@@ -79,3 +79,14 @@ def test_mending_a_risky_sharding_prints_nothing(capfd):
 
     np.testing.assert_array_equal(sharded(function, X), function(X))
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("start", "limit", "stride"), [(0, 11, 1), (2, 9, 3)])
+def test_the_gradient_of_a_slice_of_a_reduced_array(start, limit, stride):
+    def total(x):
+        return lax.slice(x, [start], [limit], [stride]).sum()
+
+    with jax.set_mesh(jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))):
+        gradient = jax.jit(lambda x: jax.reshard(jax.grad(total)(jax.reshard(x, P(reduced={"x"}))), P()))
+        found = iree_collectives.compile(gradient, X)(X)
+    np.testing.assert_array_equal(found, jax.grad(total)(X))

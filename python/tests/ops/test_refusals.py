@@ -33,7 +33,9 @@ def place_of(function):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_foreign_call(ranks):
     message = refusal(jax.jit(foreign, in_shardings=jax.NamedSharding(mesh_of(ranks), jax.P("x"))), X)
-    assert all(it in message for it in [place_of(foreign), "my_kernel", "tensor<4xf32>", "plain JAX"]), message
+    assert all(it in message for it in [place_of(foreign), "my_kernel", "tensor<4xf32>", "only the JAX backend"]), (
+        message
+    )
 
 
 def test_a_callback():

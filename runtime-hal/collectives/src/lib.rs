@@ -41,4 +41,4 @@ pub use model::{
     Rank, Result, Setting, StridedGroups,
 };
 pub use mpi::shut_down_mpi;
-pub use system::{Generation, flushing_subnormals, keeping_subnormals, lock};
+pub use system::{Generation, lock};

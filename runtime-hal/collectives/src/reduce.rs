@@ -7,12 +7,12 @@ mod stores;
 
 pub(crate) use stores::Stores;
 
-use crate::system::keeping_subnormals;
 use element::{Accumulator, Element};
 use half::{bf16, f16};
 use manifest::{Reducer, Scalar};
 use multiversion::multiversion;
 use std::hint::black_box;
+use subnormals::keeping_subnormals;
 
 /// Calls a function with the Rust type of a [`Scalar`], and how many of them to fold at a time:
 /// as many as fill four AVX-512 registers once widened.

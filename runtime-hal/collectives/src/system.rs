@@ -5,10 +5,8 @@ pub mod companion;
 mod fork;
 pub mod memfd;
 pub mod numa;
-mod subnormals;
 
 pub use fork::Generation;
-pub use subnormals::{flushing_subnormals, keeping_subnormals};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -138,7 +138,7 @@ impl Drop for LazyProgram {
 }
 
 impl Turn<'_> {
-    /// A call of it that fails leaves the job alone. Follow that with [`Self::give_up`].
+    /// Call it with [`LocalRank::call_in_turn`], and follow a failure with [`Self::give_up`].
     pub fn rank(&mut self) -> Result<&mut LocalRank> {
         let Recipe { number, code: Some((module, options)), .. } = self.recipe else {
             return Err(Error::Invalid("the program has no module".into()));
@@ -146,7 +146,7 @@ impl Turn<'_> {
         if let Some(failure) = self.world.job().failure().filter(|_| self.recipe.communicates) {
             return Err(failure.into());
         } else if !self.seat.programs.contains_key(number) {
-            self.seat.load(*number, module, options.dispatched(), self.world.clone())?;
+            self.seat.load(*number, module, *options, self.world.clone())?;
         }
         Ok(self.seat.programs.get_mut(number).expect("it has been loaded"))
     }

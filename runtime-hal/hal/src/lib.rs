@@ -39,7 +39,6 @@ mod declaration;
 mod error;
 mod host_streams;
 mod inbox;
-mod kernel_calls;
 
 mod iree;
 
@@ -73,12 +72,16 @@ pub use computations::{Computation, Computations};
 #[doc(hidden)]
 pub use dispatcher::{LazyProgram, Turn};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use host_streams::ForeignCall;
 pub use host_streams::{HostStreams, StreamError};
 pub use iree::Driver;
 pub use local_rank::LocalRank;
 pub use manifest::{Direction, ElementType, Manifest, Name, Sharding, Stream, TensorType};
 #[doc(hidden)]
 pub use memory::Memory;
+#[doc(hidden)]
+pub use module::Footprint;
 pub use module::{Function, Module, Port};
 pub use options::SessionOptions;
 #[doc(hidden)]

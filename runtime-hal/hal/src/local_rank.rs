@@ -42,7 +42,6 @@ pub struct LocalRank {
     module: Module,
     world: Channel,
     log: Option<Arc<Log>>,
-    is_dispatched: bool,
 }
 
 impl LocalRank {
@@ -51,31 +50,13 @@ impl LocalRank {
         let runner = match means {
             Means::Helpers(helpers) => {
                 let (_, native, manifest) = module.native().expect("only such a module gets helpers");
-                Instance::new(native, manifest, &world, helpers, log.clone()).map(|mut instance| {
-                    // Another program's failure spares a call that needs no peer.
-                    instance.ends_with_job = !options.is_dispatched || !manifest.collectives.is_empty();
-                    Runner::Native(instance)
-                })
+                Instance::new(native, manifest, &world, helpers, log.clone()).map(Runner::Native)
             }
             Means::Device(device) => {
                 Context::new(device, module.program(), module.stored(), &world, log.clone()).map(Runner::Vm)
             }
         };
-        let rank = Self {
-            runner: runner.map_err(|error| module.explain(error))?,
-            module,
-            world,
-            log,
-            is_dispatched: options.is_dispatched,
-        };
-        rank.finish_invocation();
-        Ok(rank)
-    }
-
-    fn finish_invocation(&self) {
-        if !self.is_dispatched {
-            self.world.finish_invocation();
-        }
+        Ok(Self { runner: runner.map_err(|error| module.explain(error))?, module, world, log })
     }
 
     pub(crate) fn pool(&self) -> &Pool {
@@ -118,6 +99,27 @@ impl LocalRank {
         arguments: Vec<Tensor>,
         streams: &mut dyn HostStreams,
     ) -> Result<Vec<Tensor>> {
+        let arguments = self.prepare(function, arguments)?;
+        // Peers may be in the middle of a collective, and a failed one has already said why.
+        let results = self.invoke(function, arguments, true, streams).map_err(|it| self.world.job().fail(it))?;
+        self.world.finish_invocation();
+        Ok(results)
+    }
+
+    /// As [`Self::call_donating`], for a [`Turn`](crate::Turn), which counts the calls and decides what ends the job.
+    #[doc(hidden)]
+    pub fn call_in_turn(
+        &mut self,
+        function: &Function,
+        arguments: Vec<Tensor>,
+        streams: &mut dyn HostStreams,
+    ) -> Result<Vec<Tensor>> {
+        // Another program's failure spares a call that needs no peer.
+        let needs_peers = self.module.manifest().is_none_or(|it| !it.collectives.is_empty());
+        self.invoke(function, self.prepare(function, arguments)?, needs_peers, streams).map_err(Error::Runtime)
+    }
+
+    fn prepare(&self, function: &Function, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
         if function.module_digest != self.module.digest() {
             return Err(Error::Invalid(format!("function '{}' is not from {}", function.name, self.module.name())));
         }
@@ -126,10 +128,20 @@ impl LocalRank {
             let needs_its_own = port.is_overwritten || (tensor.is_shared() && !port.is_only_read);
             if needs_its_own { tensor.into_unshared(self.world.pool()) } else { Ok(tensor) }
         };
-        let arguments = arguments.into_iter().zip(&function.arguments).map(prepare).collect::<Result<Vec<_>>>()?;
+        arguments.into_iter().zip(&function.arguments).map(prepare).collect()
+    }
+
+    fn invoke(
+        &mut self,
+        function: &Function,
+        arguments: Vec<Tensor>,
+        ends_with_job: bool,
+        streams: &mut dyn HostStreams,
+    ) -> Result<Vec<Tensor>, String> {
         let results = match (&mut self.runner, self.module.native()) {
             (Runner::Native(instance), Some(native)) => {
-                instance.invoke(native, function.ordinal, arguments, &self.world, streams)
+                let job = ends_with_job.then(|| self.world.job());
+                instance.invoke(native, function.ordinal, arguments, &self.world, job, streams)
             }
             (Runner::Vm(context), _) => {
                 let views = context.invoke(
@@ -144,13 +156,7 @@ impl LocalRank {
             }
             (Runner::Native(_), None) => unreachable!("the module is the one that was loaded"),
         };
-        // Peers may be in the middle of a collective, and a failed one has already said why.
-        let results = results.map_err(|error| match format!("{}: {error}", self.world.rank()) {
-            message if self.is_dispatched => Error::Runtime(message),
-            message => self.world.job().fail(message).into(),
-        })?;
-        self.finish_invocation();
-        Ok(results)
+        results.map_err(|error| format!("{}: {error}", self.world.rank()))
     }
 
     /// Every rank's tensor, stacked along a new leading axis. They must all have one type and shape.

@@ -9,7 +9,7 @@ use collectives::Rank;
 use manifest::{
     Grid, KernelCall, Manifest, NAMES_KEY, Name, Names, Ownership, REFLECTION_KEY, Sharding, Stored, Stream,
     TensorType,
-    native::{Native, NativeFunction},
+    native::{Native, NativeFunction, Storage},
 };
 use memmap2::MmapMut;
 use std::{collections::BTreeSet, fs::File, io, io::Read, path::Path, sync::Arc};
@@ -52,6 +52,15 @@ pub struct Port {
     /// What the source calls it, if the module says.
     pub name: Option<Name>,
     pub(crate) is_overwritten: bool,
+}
+
+/// What a call needs besides its arguments and results, in bytes. Only native code's is known beforehand.
+#[derive(Default)]
+pub struct Footprint {
+    pub code: usize,
+    pub scratch: usize,
+    /// Of the results, those that are left in a donated argument.
+    pub reused: usize,
 }
 
 impl Module {
@@ -194,6 +203,16 @@ impl Module {
     pub(crate) fn native(&self) -> Option<(&Code, &Native, &Manifest)> {
         let stored = self.stored()?;
         Some((self.0.code.as_ref()?, stored.native.as_ref()?, &stored.manifest))
+    }
+
+    #[doc(hidden)]
+    pub fn footprint(&self, function: &Function) -> Footprint {
+        let Some((code, native, _)) = self.native() else { return Footprint::default() };
+        let compiled = &native.functions[function.ordinal];
+        let is_reused = |storage| matches!(storage, Storage::Argument(it) if function.arguments[it].is_donated);
+        let reused = compiled.results.iter().filter(|(_, storage)| is_reused(*storage));
+        let reused = reused.map(|(it, _)| it.shape.iter().flatten().product::<usize>() * it.element.bytes()).sum();
+        Footprint { code: code.bytes, scratch: compiled.scratch_bytes, reused }
     }
 
     pub(crate) fn program(&self) -> &Program {

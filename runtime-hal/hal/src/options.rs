@@ -15,8 +15,6 @@ pub struct SessionOptions {
     pub workers: Option<NonZeroUsize>,
     /// Whether a profile can include the computations. That costs a little in each, so by default it cannot.
     pub times_computations: bool,
-    /// A dispatcher counts the calls, and decides whether a failure ends the job.
-    pub(crate) is_dispatched: bool,
 }
 
 impl SessionOptions {
@@ -34,9 +32,5 @@ impl SessionOptions {
 
     pub fn times_computations(self, times_computations: bool) -> Self {
         Self { times_computations, ..self }
-    }
-
-    pub(crate) fn dispatched(self) -> Self {
-        Self { is_dispatched: true, ..self }
     }
 }

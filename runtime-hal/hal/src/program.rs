@@ -50,7 +50,10 @@ impl Program {
         let number = ranks.0.number_program()?;
         let local = worlds.iter().map(|world| Rank(world.position())).collect();
         let program = Self { ranks: ranks.clone(), number, members: members.to_vec(), local };
-        program.hand_out(move |seat, index| seat.load(number, &module, options, worlds[index].clone())).finish()?;
+        let load = move |seat: &mut Seat, index: usize| {
+            seat.load(number, &module, options, worlds[index].clone()).map(|()| worlds[index].finish_invocation())
+        };
+        program.hand_out(load).finish()?;
         Ok(program)
     }
 

@@ -7,7 +7,7 @@
 mod householder;
 mod problem;
 mod schur;
-pub mod small;
+mod small;
 mod small_qr;
 mod solve;
 mod spectral;
@@ -16,8 +16,16 @@ use crate::tensor::{Operand, Output};
 use manifest::{ElementType, Routine};
 use num_complex::Complex64;
 use problem::{Field, Problem};
+use subnormals::keeping_subnormals;
 
 pub fn run(routine: Routine, operands: &[Operand], results: &mut [Output]) {
+    // Changing the mode would take as long as a small solve.
+    if !small::run(routine, operands, results) {
+        keeping_subnormals(|| run_each(routine, operands, results));
+    }
+}
+
+fn run_each(routine: Routine, operands: &[Operand], results: &mut [Output]) {
     results.iter_mut().for_each(|result| result.bytes.fill(0));
     for index in 0..operands[0].shape[0] {
         let problem = &mut Problem { operands, results, index };

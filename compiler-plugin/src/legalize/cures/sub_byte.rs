@@ -53,11 +53,14 @@ fn cancel(op: Op) -> Option<Vec<Tensor>> {
 fn widen(op: Op) -> Option<Vec<Tensor>> {
     let name = op.name();
     let name = name.strip_prefix("stablehlo.").filter(|name| !["constant", "convert", "return"].contains(name))?;
+    if name == "bitcast_convert" {
+        let is_narrow = |tensor: Tensor| narrow_element(tensor.value).is_some() || is_f4(tensor);
+        let [operand, result] = [op.tensor(0), op.declared(0)];
+        return (op.is_static() && (is_narrow(operand) || is_narrow(result)))
+            .then(|| vec![regroup_bits(operand, result)]);
+    }
     let narrow = op.operands().into_iter().chain(op.results()).find_map(narrow_element)?;
     let (builder, mut operands) = (Builder::before(op), op.tensors());
-    if name == "bitcast_convert" {
-        return op.is_static().then(|| vec![regroup_bits(operands[0], op.declared(0))]);
-    }
     operands.iter_mut().for_each(|operand| *operand = as_bytes(*operand));
     if ["count_leading_zeros", "popcnt", "shift_right_logical"].contains(&name) {
         operands[0] = operands[0] & operands[0].filled((1 << narrow.bits) - 1);
@@ -97,7 +100,11 @@ fn regroup_bits<'c>(operand: Tensor<'c>, result: Tensor<'c>) -> Tensor<'c> {
         let place = builder.iota(&pieces.shape(), pieces.rank() - 1, word);
         place * place.filled(bits as i128)
     };
-    let bits = if from.bits < 8 { operand.convert(word) } else { operand.bitcast(word) };
+    let bits = match from.bits {
+        _ if is_f4(operand) => bits_of_f4(operand).convert(word),
+        ..8 => operand.convert(word),
+        _ => operand.bitcast(word),
+    };
     let regrouped = if from.bits < to.bits {
         let placed = (bits & bits.filled((1 << from.bits) - 1)).binary("shift_left", shifts(operand, from.bits));
         placed.reduce("or", builder.scalar(0, word), &[result.rank()])
@@ -107,5 +114,35 @@ fn regroup_bits<'c>(operand: Tensor<'c>, result: Tensor<'c>) -> Tensor<'c> {
     } else {
         bits
     };
-    if to.bits < 8 { regrouped.convert(to) } else { regrouped.bitcast(to) }
+    match to.bits {
+        _ if is_f4(result) => f4_of_bits(regrouped).convert(to),
+        ..8 => regrouped.convert(to),
+        _ => regrouped.bitcast(to),
+    }
+}
+
+fn is_f4(tensor: Tensor) -> bool {
+    tensor.shaped().element_name() == "f4E2M1FN"
+}
+
+/// Its three low bits count through 0, 0.5, 1, 1.5, 2, 3, 4 and 6. From 1 on they are those of an f32, less this.
+const F4_BIAS: i128 = 252;
+
+fn bits_of_f4(floats: Tensor) -> Tensor {
+    let word = floats.convert_to(Kind::Float, 32).bitcast(floats.builder.element(Kind::Signed, 32));
+    let field = |first, mask| word.binary("shift_right_logical", word.filled(first)) & word.filled(mask);
+    let magnitude = field(22, 0x1ff);
+    let normal = magnitude - word.filled(F4_BIAS);
+    field(28, 8) + normal.compare("EQ", word.filled(0)).select(word.filled(1), normal.binary("maximum", word.filled(0)))
+}
+
+/// Gives f32s.
+fn f4_of_bits(bits: Tensor) -> Tensor {
+    let bits = bits.convert_to(Kind::Signed, 32);
+    let (code, placed) =
+        (bits & bits.filled(7), |field, first| Tensor::binary(field, "shift_left", bits.filled(first)));
+    let small = code * bits.filled(F4_BIAS);
+    let magnitude = code.compare("LT", bits.filled(2)).select(small, code + bits.filled(F4_BIAS));
+    let word = placed(bits & bits.filled(8), 28).binary("or", placed(magnitude, 22));
+    word.bitcast(bits.builder.element(Kind::Float, 32))
 }

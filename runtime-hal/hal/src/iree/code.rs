@@ -18,6 +18,8 @@ pub struct Code {
     elf: Box<iree_elf_module_t>,
     functions: Vec<Function>,
     constants: *const u8,
+    /// Of the code and the constants.
+    pub bytes: usize,
 }
 
 // SAFETY: nothing changes it once it is loaded.
@@ -44,10 +46,11 @@ impl Code {
                 buffer.ptr.cast::<iree_vm_buffer_t>().as_ref().map(|buffer| buffer.data).ok_or_else(missing)
             });
             let (code, constants, mut elf): (_, _, Box<iree_elf_module_t>) =
-                (code?, constants?.data, Box::new(mem::zeroed()));
+                (code?, constants?, Box::new(mem::zeroed()));
+            let (bytes, constants) = (code.data_length + constants.data_length, constants.data);
             let code = iree_const_byte_span_t { data: code.data, data_length: code.data_length };
             check(iree_elf_module_initialize_from_memory(code, ptr::null(), heap(), &mut *elf))?;
-            let mut loaded = Self { elf, functions: Vec::new(), constants };
+            let mut loaded = Self { elf, functions: Vec::new(), constants, bytes };
             for number in 0..functions {
                 let (name, mut address) =
                     (CString::new(format!("function_{number}")).expect("it has no zero"), ptr::null_mut());

@@ -5,13 +5,10 @@ use super::{
     private::*,
     status::{check, guarded, heap, slice_of},
 };
-use crate::{
-    error::{Error, Result},
-    kernel_calls::{self, Bound},
-};
+use crate::error::{Error, Result};
 use eerie_sys::runtime::*;
+use kernels::{Bound, Share};
 use manifest::{KernelCall, TensorType};
-use products::Share;
 use std::{
     collections::BTreeMap,
     ffi::{CStr, c_char, c_int, c_void},
@@ -79,5 +76,5 @@ unsafe fn run_workgroup(call: &KernelCall, words: *const usize) {
         Bound { start: own[0] + own[1], shape: &own[2..] }
     };
     // SAFETY: guaranteed by the caller. Each workgroup has a share of its own.
-    unsafe { kernel_calls::run(call, &Vec::from_iter(tensors().map(bind)), share) }
+    unsafe { kernels::run(call, &Vec::from_iter(tensors().map(bind)), share) }
 }

@@ -7,7 +7,7 @@ use super::{
     status::{check, slice_of},
 };
 use crate::computations::Log;
-use collectives::{keeping_subnormals, lock};
+use collectives::lock;
 use eerie_sys::runtime::*;
 use std::{
     ffi::CStr,
@@ -17,6 +17,7 @@ use std::{
     },
     time::Instant,
 };
+use subnormals::keeping_subnormals;
 
 #[derive(Clone)]
 pub struct Treatment {

@@ -8,7 +8,7 @@ use manifest::{
 };
 
 pub struct Groups {
-    grid: ProcessGrid,
+    pub grid: ProcessGrid,
     rank: usize,
     /// By grouping: the channel, and whether a listed group has this rank. One that is left out is alone in its own.
     channels: Vec<(Channel, bool)>,

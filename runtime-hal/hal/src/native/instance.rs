@@ -3,7 +3,7 @@
 use super::{
     groups::Groups,
     helpers::Helpers,
-    services::{self, PreparedKernel, Services, Timing},
+    services::{self, Services, Timing},
 };
 use crate::{
     computations::Log,
@@ -12,21 +12,21 @@ use crate::{
     iree::Code,
     tensor::{Tensor, TensorMut},
 };
-use collectives::{Channel, flushing_subnormals};
+use collectives::{Channel, Job};
+use kernels::Prepared;
 use manifest::{
     Manifest,
-    native::{Native, SLACK_BYTES, Storage, slot},
+    native::{Native, SLACK_BYTES, Site, Storage, Work, slot},
 };
 use std::{ptr, rc::Rc, sync::Arc};
+use subnormals::flushing_subnormals;
 
 pub struct Instance {
     groups: Groups,
     /// By site.
-    kernels: Vec<Option<PreparedKernel>>,
+    kernels: Vec<Option<Prepared>>,
     helpers: Rc<Helpers>,
     log: Option<Arc<Log>>,
-    /// Whether a long loop stops once the job has failed.
-    pub ends_with_job: bool,
 }
 
 impl Instance {
@@ -38,23 +38,24 @@ impl Instance {
         helpers: Rc<Helpers>,
         log: Option<Arc<Log>>,
     ) -> Result<Self> {
+        let prepare = |site: &Site| if let Work::Kernel(call) = &site.work { Some(Prepared::new(call)) } else { None };
         Ok(Self {
             groups: Groups::new(world, manifest)?,
-            kernels: native.sites.iter().map(PreparedKernel::of).collect(),
+            kernels: native.sites.iter().map(prepare).collect(),
             helpers,
             log,
-            ends_with_job: true,
         })
     }
 
     /// The module must be the one that this was made from. The arguments must suit its function, and those that it
-    /// overwrites must have no other owner.
+    /// overwrites must have no other owner. A long loop stops once `job` has failed.
     pub fn invoke(
         &self,
         (code, native, manifest): (&Code, &Native, &Manifest),
         ordinal: usize,
         arguments: Vec<Tensor>,
         world: &Channel,
+        job: Option<&Job>,
         streams: &mut dyn HostStreams,
     ) -> Result<Vec<Tensor>> {
         let (function, pool) = (&native.functions[ordinal], world.pool());
@@ -73,7 +74,7 @@ impl Instance {
             kernels: &self.kernels,
             groups: &self.groups,
             helpers: &self.helpers,
-            job: Some(world.job()).filter(|_| self.ends_with_job),
+            job,
             streams: (&manifest.streams, streams),
             flushes_subnormals: !manifest.keeps_subnormals,
             timing: self.log.as_deref().map(|log| Timing { log, open_loop: None }),

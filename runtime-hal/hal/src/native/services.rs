@@ -4,21 +4,21 @@ use super::{groups::Groups, helpers::Helpers};
 use crate::{
     computations::Log,
     error::{Error, Result},
-    host_streams::{HostStreams, StreamError},
-    kernel_calls::{self, Bound},
+    host_streams::{ForeignCall, HostStreams, StreamError},
 };
-use collectives::{Job, flushing_subnormals, keeping_subnormals};
+use collectives::Job;
+use kernels::{Bound, Prepared, Share};
 use manifest::{
-    Kernel, KernelCall, Stream,
+    KernelCall, Stream,
     native::{LIBRARY_FUNCTIONS, Site, Work, slot},
 };
-use products::Share;
 use smallvec::SmallVec;
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     ptr, slice,
     time::{Duration, Instant},
 };
+use subnormals::{flushing_subnormals, keeping_subnormals};
 
 type Nest = unsafe extern "C" fn(slots: usize, references: usize, first: usize, end: usize);
 
@@ -26,7 +26,7 @@ const BYTES_COPIED_IN_A_CYCLE: usize = 16;
 
 pub struct Services<'a> {
     pub sites: &'a [Site],
-    pub kernels: &'a [Option<PreparedKernel>],
+    pub kernels: &'a [Option<Prepared>],
     pub groups: &'a Groups,
     pub helpers: &'a Helpers,
     /// The job whose failure ends the call.
@@ -36,13 +36,6 @@ pub struct Services<'a> {
     pub timing: Option<Timing<'a>>,
     /// Why the code was told to stop.
     pub failure: Option<Error>,
-}
-
-/// A kernel's call, with what would otherwise be worked out each time.
-pub struct PreparedKernel {
-    shapes: Vec<Vec<usize>>,
-    cycles: u64,
-    most_shares: usize,
 }
 
 pub struct Timing<'a> {
@@ -56,16 +49,6 @@ pub struct Timing<'a> {
 struct References {
     slots: *mut usize,
     table: *const [usize; 2],
-}
-
-impl PreparedKernel {
-    pub fn of(site: &Site) -> Option<Self> {
-        let Work::Kernel(call) = &site.work else { return None };
-        let shapes =
-            Vec::from_iter(call.operands.iter().chain(&call.results).map(|it| it.static_shape().unwrap_or_default()));
-        let (cycles, most_shares) = kernel_calls::estimate(call, &shapes);
-        Some(Self { shapes, cycles, most_shares })
-    }
 }
 
 /// The function in [`slot::SERVE`].
@@ -142,7 +125,7 @@ impl Services<'_> {
                 let is_own = matches!(work, Work::Poll | Work::Copy { .. } | Work::Restore { .. });
                 open.iter_mut().filter(|_| !is_own).for_each(|(_, _, elsewhere)| *elsewhere += start.elapsed());
                 match work {
-                    Work::Nest { name, .. } => (number, name.clone(), start),
+                    Work::Nest { name, .. } | Work::Foreign { name, .. } => (number, name.clone(), start),
                     Work::Kernel(call) => (number, call.kernel.name(), start),
                     _ => return Ok(()),
                 }
@@ -173,6 +156,15 @@ impl Services<'_> {
                 }
                 Work::Kernel(ref call) => {
                     self.kernel(call, self.kernels[number].as_ref().expect("it was prepared"), tensors)
+                }
+                Work::Foreign { call: number, .. } => {
+                    let grid = [groups.grid.replicas, groups.grid.partitions];
+                    let address = &|index| ptr::with_exposed_provenance_mut(tensors.address(index));
+                    let (place, workers) = ([groups.replica(), groups.partition()], self.helpers.threads_for(u64::MAX));
+                    self.streams
+                        .1
+                        .call_foreign(ForeignCall { number, address, place, grid, workers })
+                        .map_err(failed)?;
                 }
                 Work::Copy { bytes } => self.copy(tensors.address(0), tensors.address(1), bytes),
                 Work::Restore { first_slot, count, spares, bytes } => {
@@ -215,15 +207,14 @@ impl Services<'_> {
 
     /// # Safety
     /// The references must be the call's tensors.
-    unsafe fn kernel(&self, call: &KernelCall, prepared: &PreparedKernel, tensors: References) {
+    unsafe fn kernel(&self, call: &KernelCall, prepared: &Prepared, tensors: References) {
         // SAFETY: guaranteed by the caller.
         let bind = |(index, shape)| Bound { start: unsafe { tensors.address(index) }, shape };
         let bound = SmallVec::<[Bound; 6]>::from_iter(prepared.shapes.iter().map(Vec::as_slice).enumerate().map(bind));
-        // Each share of a product repeats some of the work.
-        let divide = if matches!(call.kernel, Kernel::Product(_)) { Helpers::threads_for } else { Helpers::pieces_for };
+        let divide = if prepared.shares_repeat_work { Helpers::threads_for } else { Helpers::pieces_for };
         let count = divide(self.helpers, prepared.cycles).min(prepared.most_shares);
         // SAFETY: the results are new buffers, and each share is run once.
-        self.share(count, |index| unsafe { kernel_calls::run(call, &bound, Share { index, count }) });
+        self.share(count, |index| unsafe { kernels::run(call, &bound, Share { index, count }) });
     }
 
     /// # Safety

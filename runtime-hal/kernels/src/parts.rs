@@ -1,9 +1,8 @@
-//! Runs one share of a kernel's call, on tensors that compiled code gives by address.
+//! Lends one share of a call its part of each tensor, as slices.
 
-use collectives::keeping_subnormals;
-use kernels::{Operand, Output};
-use manifest::{ElementType, Kernel, KernelCall};
-use products::{InstructionSet, Share};
+use crate::tensor::{Operand, Output};
+use manifest::{ElementType, KernelCall};
+use products::Share;
 use smallvec::SmallVec;
 use std::{borrow::Cow, ops::Range, ptr, slice};
 
@@ -19,39 +18,12 @@ struct Part {
     addresses: Range<usize>,
 }
 
-/// Roughly how many cycles a call takes, and into how many shares it can be cut.
-pub fn estimate(call: &KernelCall, shapes: &[Vec<usize>]) -> (u64, usize) {
-    let counts = Vec::from_iter(shapes.iter().map(|shape| shape.iter().product::<usize>() as f64));
-    let largest = counts.iter().copied().fold(1.0, f64::max);
-    let for_each_element = match call.kernel {
-        // For a matrix product the root is the number of multiplications.
-        Kernel::Product(_) => {
-            return ((counts.iter().product::<f64>().sqrt() / 64.0).max(largest / 16.0) as u64, usize::MAX);
-        }
-        Kernel::Linalg(_) => 4.0 + shapes[0].last().map_or(0.0, |length| *length as f64),
-        Kernel::Math(_) | Kernel::Sort(_) => 50.0,
-        _ => 8.0,
-    };
-    (
-        (largest * for_each_element) as u64,
-        call.batch_axes.map_or(1, |axes| shapes[0][..axes].iter().product::<usize>().max(1)),
-    )
-}
-
+/// Does nothing if the share has no part in the results.
+///
 /// # Safety
-/// `tensors` must be the call's operands and results. Nothing but its other shares may use the results meanwhile.
-pub unsafe fn run(call: &KernelCall, tensors: &[Bound], share: Share) {
+/// As for [`run`](crate::run).
+pub unsafe fn lend(call: &KernelCall, tensors: &[Bound], share: Share, work: &dyn Fn(&[Operand], &mut [Output])) {
     let elements = || call.operands.iter().chain(&call.results).map(|tensor| tensor.element);
-    if let Kernel::Product(loops) = &call.kernel {
-        let whole = |(element, it): (_, &Bound<'_>)| (element, ptr::with_exposed_provenance_mut(it.start));
-        let mut starts = elements().zip(tensors).map(whole);
-        let tensors = [0, 1, 2].map(|index| {
-            let (element, start) = starts.next().expect("a product has three");
-            products::Tensor { element, shape: tensors[index].shape, start }
-        });
-        // SAFETY: guaranteed by the caller. A product's result is a new tensor.
-        return unsafe { products::multiply(loops, tensors, share, InstructionSet::of_this_cpu()) };
-    }
     let part = |(index, (element, &Bound { start, shape })): (usize, (ElementType, &Bound))| {
         let bytes = |lengths: &[usize]| lengths.iter().product::<usize>() * element.bytes();
         let Some(axes) = call.batch_axes.filter(|_| call.shared_operand != Some(index)) else {
@@ -96,9 +68,7 @@ pub unsafe fn run(call: &KernelCall, tensors: &[Bound], share: Share) {
             bytes: unsafe { slice::from_raw_parts_mut(start(addresses), addresses.len()) },
         }
     });
-    let mut results = SmallVec::<[Output; 4]>::from_iter(results);
-    // Changing the mode would take as long as a small solve.
-    if !kernels::run_if_small(&call.kernel, &operands, &mut results) {
-        keeping_subnormals(|| kernels::run(&call.kernel, &operands, &mut results));
+    if written.iter().any(|part| !part.addresses.is_empty()) {
+        work(&operands, &mut SmallVec::<[Output; 4]>::from_iter(results));
     }
 }

@@ -1,0 +1,54 @@
+"""The parts of a `stablehlo.custom_call`, as JAX writes it or as XLA's partitioner leaves it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..importer._jaxlib import ir
+from ._ports import port_of
+
+
+def settings_of(call: Any) -> Any:
+    """A dictionary, if the call is of the typed interface."""
+    return next(
+        (call.attributes[it] for it in ("mhlo.backend_config", "backend_config") if it in call.attributes), None
+    )
+
+
+def operand_types(call: Any) -> list[Any]:
+    return [operand.type for operand in call.operands]
+
+
+def result_types(call: Any) -> list[Any]:
+    """XLA gives several results, or none, as one tuple."""
+    types = list(call.results.types)
+    is_packed = len(types) == 1 and isinstance(types[0], ir.TupleType)
+    return [types[0].get_type(index) for index in range(types[0].num_types)] if is_packed else types
+
+
+def results_of(call: Any) -> list[Any]:
+    if (types := result_types(call)) == list(call.results.types):
+        return list(call.results)
+    return [
+        ir.Operation.create("stablehlo.get_tuple_element", [it], [call.result], {"index": integer(index)}).result
+        for index, it in enumerate(types)
+    ]
+
+
+def replace(call: Any, arrays: Iterable[Any]) -> None:
+    """`arrays` stand for the results that are not tokens. The plugin keeps effects in order without a chain of those."""
+    given, types = iter(arrays), result_types(call)
+    with ir.InsertionPoint(call), call.location:
+        results = [next(given) if port_of(it) else new_token() for it in types]
+        if types != list(call.results.types):
+            results = [ir.Operation.create("stablehlo.tuple", [call.result.type], results).result]
+    for old, new in zip(call.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    call.erase()
+
+
+def new_token() -> Any:
+    return ir.Operation.create("stablehlo.after_all", [ir.Type.parse("!stablehlo.token")]).result
+
+
+def integer(number: int) -> Any:
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(32), number)

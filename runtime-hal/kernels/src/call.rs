@@ -1,0 +1,81 @@
+//! The one way into every kernel.
+
+use crate::{
+    fourier, indexing, linalg, math,
+    parts::{self, Bound},
+    scan, sort,
+    tensor::{Operand, Output},
+};
+use manifest::{Kernel, KernelCall};
+use products::{InstructionSet, Share};
+use std::ptr;
+use subnormals::keeping_subnormals;
+
+/// What a caller needs to divide a call of static shapes among its workers.
+pub struct Prepared {
+    /// Of the operands, and then the results.
+    pub shapes: Vec<Vec<usize>>,
+    /// Roughly, for the whole.
+    pub cycles: u64,
+    pub most_shares: usize,
+    /// If so, more shares than threads cost more than they gain.
+    pub shares_repeat_work: bool,
+}
+
+impl Prepared {
+    pub fn new(call: &KernelCall) -> Self {
+        let shapes =
+            Vec::from_iter(call.operands.iter().chain(&call.results).map(|it| it.static_shape().unwrap_or_default()));
+        let counts = Vec::from_iter(shapes.iter().map(|shape| shape.iter().product::<usize>() as f64));
+        let largest = counts.iter().copied().fold(1.0, f64::max);
+        let batch = call.batch_axes.map_or(1, |axes| shapes[0][..axes].iter().product::<usize>().max(1));
+        let (cycles, most_shares, shares_repeat_work) = match call.kernel {
+            // For a matrix product the root is the number of multiplications.
+            Kernel::Product(_) => {
+                ((counts.iter().product::<f64>().sqrt() / 64.0).max(largest / 16.0), usize::MAX, true)
+            }
+            Kernel::Linalg(_) => (largest * (4.0 + shapes[0].last().map_or(0.0, |it| *it as f64)), batch, false),
+            Kernel::Math(_) | Kernel::Sort(_) => (largest * 50.0, batch, false),
+            _ => (largest * 8.0, batch, false),
+        };
+        Self { shapes, cycles: cycles as u64, most_shares, shares_repeat_work }
+    }
+}
+
+/// Does one share of a call.
+///
+/// # Safety
+/// `tensors` must be the call's operands and results. Nothing but its other shares may use the results meanwhile.
+pub unsafe fn run(call: &KernelCall, tensors: &[Bound], share: Share) {
+    type Work<'a> = &'a dyn Fn(&[Operand], &mut [Output]);
+    // SAFETY: guaranteed by the caller.
+    let on_slices = |work: Work| unsafe { parts::lend(call, tensors, share, work) };
+    let unflushed = |work: Work| keeping_subnormals(|| on_slices(work));
+    match call.kernel {
+        Kernel::Math(function) => unflushed(&|given, made| math::apply(function, given, &mut made[0])),
+        Kernel::Copy => on_slices(&|given, made| made[0].bytes.copy_from_slice(given[0].bytes)),
+        Kernel::Sort(ref keys) => unflushed(&|given, made| sort::sort(keys, given, made)),
+        Kernel::Scan { combiner, reverse } => {
+            unflushed(&|given, made| scan::scan(combiner, reverse, &given[0], &mut made[0]))
+        }
+        Kernel::Gather(ref windows) => {
+            on_slices(&|given, made| indexing::gather(windows, &given[0], &given[1], &mut made[0]))
+        }
+        Kernel::Scatter { ref windows, combiner, overhang } => {
+            unflushed(&|given, made| indexing::scatter(windows, overhang, combiner, &given[0], &given[1], &mut made[0]))
+        }
+        Kernel::UpdateSlice => on_slices(&|given, made| indexing::update_slice(&given[0], &given[1..], &mut made[0])),
+        Kernel::Fourier { inverse } => unflushed(&|given, made| fourier::transform(inverse, &given[0], &mut made[0])),
+        Kernel::Linalg(routine) => on_slices(&|given, made| linalg::run(routine, given, made)),
+        // Its shares are tiles of the result, which no slice can be.
+        Kernel::Product(ref loops) => {
+            let whole =
+                [(0, &call.operands[0]), (1, &call.operands[1]), (2, &call.results[0])].map(|(index, of_type)| {
+                    let Bound { start, shape } = tensors[index];
+                    products::Tensor { element: of_type.element, shape, start: ptr::with_exposed_provenance_mut(start) }
+                });
+            // SAFETY: guaranteed by the caller. The result is a new tensor.
+            unsafe { products::multiply(loops, whole, share, InstructionSet::of_this_cpu()) }
+        }
+    }
+}
