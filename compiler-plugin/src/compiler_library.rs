@@ -27,17 +27,18 @@ pub enum Hidden {
     CloseStream,
 }
 
-/// In the order of [`Hidden`].
-const SYMBOLS: [&str; 9] = [
-    "_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev",
-    "_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE",
-    "LLVMContextCreate",
-    "LLVMContextDispose",
-    "LLVMCreateMemoryBufferWithMemoryRangeCopy",
-    "LLVMParseIRInContext",
-    "_ZN4llvm14raw_fd_ostreamC1EibbNS_11raw_ostream11OStreamKindE",
-    "_ZN4llvm18WriteBitcodeToFileERKNS_6ModuleERNS_11raw_ostreamEbPKNS_18ModuleSummaryIndexEbPSt5arrayIjLm5EE",
-    "_ZN4llvm14raw_fd_ostreamD1Ev",
+/// In the order of [`Hidden`], each with where to look first: its place in the table of PyPI's build. A search of all
+/// 600,000 takes a tenth of a small program's compile.
+const SYMBOLS: [(&str, usize); 9] = [
+    ("_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev", 23_547),
+    ("_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE", 23_435),
+    ("LLVMContextCreate", 1_035),
+    ("LLVMContextDispose", 1_038),
+    ("LLVMCreateMemoryBufferWithMemoryRangeCopy", 1_856),
+    ("LLVMParseIRInContext", 607_169),
+    ("_ZN4llvm14raw_fd_ostreamC1EibbNS_11raw_ostream11OStreamKindE", 16_130),
+    ("_ZN4llvm18WriteBitcodeToFileERKNS_6ModuleERNS_11raw_ostreamEbPKNS_18ModuleSummaryIndexEbPSt5arrayIjLm5EE", 458_327),
+    ("_ZN4llvm14raw_fd_ostreamD1Ev", 16_107),
 ];
 
 pub struct CompilerLibrary {
@@ -67,17 +68,16 @@ impl CompilerLibrary {
         };
         // SAFETY: the loader maps this same file, so the process already relies on it not changing.
         let bytes = unsafe { memmap2::Mmap::map(&File::open(&path)?)? };
-        let mut addresses = [0; SYMBOLS.len()];
         let elf = ElfFile64::<LittleEndian>::parse(&*bytes)?;
         let names = elf.section_by_name(".strtab").map(|section| section.data()).transpose()?.unwrap_or_default();
-        // There are 600,000 long names, so none is measured.
-        for symbol in elf.elf_symbol_table().iter() {
-            let name = names.get(symbol.st_name(LittleEndian) as usize..).unwrap_or_default();
-            let is_named = |wanted: &&str| name.get(wanted.len()) == Some(&0) && name.starts_with(wanted.as_bytes());
-            if let Some(index) = SYMBOLS.iter().position(is_named) {
-                addresses[index] = base + symbol.st_value(LittleEndian) as usize;
-            }
-        }
+        let table = elf.elf_symbol_table().symbols();
+        let addresses = SYMBOLS.map(|(wanted, likely)| {
+            let found = table.get(likely).into_iter().chain(table).find(|symbol| {
+                let name = names.get(symbol.st_name(LittleEndian) as usize..).unwrap_or_default();
+                name.get(wanted.len()) == Some(&0) && name.starts_with(wanted.as_bytes())
+            });
+            found.map_or(0, |symbol| base + symbol.st_value(LittleEndian) as usize)
+        });
         if addresses.contains(&0) {
             return Err(
                 format!("{} is stripped or unsupported; use iree-base-compiler from PyPI", path.display()).into()

@@ -16,7 +16,10 @@ _PLUMBING = tuple(os.path.join(sysconfig.get_path("stdlib"), name) for name in (
 
 def is_all_jaxs_own(jaxpr: Any) -> bool:
     """Not so for an eager `scan` of the user's function, nor for `jit(partial(jax.tree.map, function))`."""
-    if not (jaxpr.debug_info.func_filename or "").startswith(_JAX) or any(map(_is_from_a_users_call, jaxpr.eqns)):
+    file = jaxpr.debug_info.func_filename
+    # An eager `shard_map` puts each op in a `shard_map` of its own, in a function with no source.
+    is_own = file.startswith(_JAX) if file else {it.primitive.name for it in jaxpr.eqns} == {"shard_map"}
+    if not is_own or any(map(_is_from_a_users_call, jaxpr.eqns)):
         return False
     inner = (it for equation in jaxpr.eqns for it in _jax_internals.jaxprs_in_params(equation.params))
     return all(map(is_all_jaxs_own, inner))

@@ -206,6 +206,12 @@ def test_an_eager_gradient_needs_no_compiler(devices, compiles):
     assert (found.tolist(), compiles) == ((2 * np.maximum(X - 3, 0) + (X > 1) / 32).tolist(), [])
 
 
+def test_an_eager_shard_map_needs_no_compiler_for_its_other_ops(devices, compiles):
+    x = by_row(devices)
+    local = jax.shard_map(lambda x: x * 2 + lax.axis_index("x"), mesh=x.sharding.mesh, in_specs=P("x"), out_specs=P("x"))
+    assert (local(x).tolist(), compiles) == ((X * 2 + np.arange(8)[:, None] // 2).tolist(), [])
+
+
 @pytest.mark.parametrize("bad", [np.inf, np.nan])
 def test_eager_linear_algebra_ends_on_a_matrix_that_is_not_finite(devices, bad):
     matrix = np.ones((3, 3), "f4")
