@@ -34,7 +34,7 @@ LOCAL_MPI := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_
 SETTLE_EERIE := find $(OUT)/build/eerie-sys-* -maxdepth 1 -name output ! -exec test -e {}.settled \; \
 	-exec touch {} {}.settled \;
 
-.PHONY: build binaries demo test test-jaxes test-newest-jax test-linked test-mpis test-slurm test-wheel test-gcl gcl lint bench dist soak property primitives primitives-compile test-iree-pipeline clean
+.PHONY: build binaries demo test test-jaxes test-newest-jax test-linked test-mpis test-slurm test-wheel test-gcl gcl lint bench dist soak property primitives primitives-compile test-iree-pipeline test-cures test-jax-suite clean
 .NOTPARALLEL:
 
 build: $(VENV)/ready binaries
@@ -156,6 +156,15 @@ primitives-compile: build
 # The op tests on IREE's own pipeline, which otherwise gets only the modules that cannot be native.
 test-iree-pipeline: build
 	IREE_COLLECTIVES_CODEGEN=iree $(PYTEST) python/tests/ops --ignore python/tests/ops/test_accuracy.py --ignore python/tests/ops/test_native_code.py
+
+test-cures: build
+	$(PYTEST) python/tests/cures_are_needed.py
+
+# TESTS is the folder of that name in JAX's repository, at the installed release's tag. SAMPLE limits each file's tests.
+test-jax-suite: build
+	$(if $(TESTS),,$(error give the path of JAX's tests: make $@ TESTS=…))
+	$(PIP) install cloudpickle hypothesis portpicker
+	PATH=$(CURDIR)/$(BIN):$$PATH $(LOCAL_MPI) python/tests/jax_suite/run.sh "$(TESTS)" $(FILES)
 
 soak: build
 	DISTINCT_PROGRAMS=550 $(BIN)/pytest --quiet python/tests/backend/test_resources.py

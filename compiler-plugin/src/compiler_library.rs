@@ -31,13 +31,19 @@ pub enum Hidden {
 /// 600,000 takes a tenth of a small program's compile.
 const SYMBOLS: [(&str, usize); 9] = [
     ("_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev", 23_547),
-    ("_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE", 23_435),
+    (
+        "_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE",
+        23_435,
+    ),
     ("LLVMContextCreate", 1_035),
     ("LLVMContextDispose", 1_038),
     ("LLVMCreateMemoryBufferWithMemoryRangeCopy", 1_856),
     ("LLVMParseIRInContext", 607_169),
     ("_ZN4llvm14raw_fd_ostreamC1EibbNS_11raw_ostream11OStreamKindE", 16_130),
-    ("_ZN4llvm18WriteBitcodeToFileERKNS_6ModuleERNS_11raw_ostreamEbPKNS_18ModuleSummaryIndexEbPSt5arrayIjLm5EE", 458_327),
+    (
+        "_ZN4llvm18WriteBitcodeToFileERKNS_6ModuleERNS_11raw_ostreamEbPKNS_18ModuleSummaryIndexEbPSt5arrayIjLm5EE",
+        458_327,
+    ),
     ("_ZN4llvm14raw_fd_ostreamD1Ev", 16_107),
 ];
 

@@ -73,33 +73,52 @@ const FOR_ANY_TARGET: &[Rewrite] = &[
     widening::REWRITE,
 ];
 
+/// `make test-cures` leaves out each cure in turn, by the name of its file, to see whether IREE still needs it.
+fn is_left_out(name: &str) -> bool {
+    std::env::var_os("IREE_COLLECTIVES_WITHOUT").is_some_and(|it| it == name)
+}
+
+fn cure(module: &Module, name: &str, step: impl FnOnce(Op)) {
+    if !is_left_out(name) {
+        step(module.op());
+    }
+}
+
+fn rewrite(module: &mut Module, rewrites: &[Rewrite]) -> Result {
+    let is_kept = |it: &Rewrite| !it.home.rsplit("::").next().is_some_and(is_left_out);
+    module.rewrite(&Vec::from_iter(rewrites.iter().copied().filter(is_kept)))
+}
+
 /// Leaves only StableHLO's own ops, in functions without calls, on whole bytes.
 fn expand(module: &mut Module, has_kernels: bool) -> Result {
-    module.rewrite(&[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE])?;
+    rewrite(module, &[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE])?;
     if has_kernels {
-        module.rewrite(&[top_k::REWRITE])?;
+        rewrite(module, &[top_k::REWRITE])?;
     }
     // A kernel's placeholder keeps its function from being inlined, and equal calls from being merged.
     module.run(&format!("{INLINE},func.func(chlo-legalize-to-stablehlo,cse)"))?;
-    module.rewrite(&[sub_byte::CANCEL, sub_byte::WIDEN, masks::REWRITE, base_two::REWRITE])
+    rewrite(module, &[sub_byte::CANCEL, sub_byte::WIDEN, masks::REWRITE, base_two::REWRITE])
 }
 
 pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
     arguments::record_donations(module.op(), stored);
     expand(module, true)?;
-    module.rewrite(&[
-        convolution::REWRITE,
-        dot::REWRITE,
-        fft::REWRITE,
-        integer_power::REWRITE,
-        lapack::REWRITE,
-        linear_algebra::REWRITE,
-        scan::REWRITE,
-        select_and_scatter::REWRITE,
-        sort::REWRITE,
-        sorting_network::REWRITE,
-    ])?;
-    module.rewrite(&[product::REWRITE])
+    rewrite(
+        module,
+        &[
+            convolution::REWRITE,
+            dot::REWRITE,
+            fft::REWRITE,
+            integer_power::REWRITE,
+            lapack::REWRITE,
+            linear_algebra::REWRITE,
+            scan::REWRITE,
+            select_and_scatter::REWRITE,
+            sort::REWRITE,
+            sorting_network::REWRITE,
+        ],
+    )?;
+    rewrite(module, &[product::REWRITE])
 }
 
 /// Runs on StableHLO.
@@ -113,12 +132,12 @@ pub fn before_conversion(module: &mut Module) -> Result {
         Settings::get(module.op())?.targets.backends().iter().all(|it| *it == "llvm-cpu"),
     );
     expand(module, has_kernels)?;
-    module.rewrite(&[if has_kernels { WITH_KERNELS } else { &[] }, FOR_ANY_TARGET].concat())?;
+    rewrite(module, &[if has_kernels { WITH_KERNELS } else { &[] }, FOR_ANY_TARGET].concat())?;
     if has_kernels {
-        module.rewrite(&[product::REWRITE])?;
-        module.rewrite(&[double_sum::REWRITE])?;
+        rewrite(module, &[product::REWRITE])?;
+        rewrite(module, &[double_sum::REWRITE])?;
     }
-    module.rewrite(&[narrow_rounding::REWRITE])?;
+    rewrite(module, &[narrow_rounding::REWRITE])?;
     refusals::check(module.op())?;
     origins.explain_later_errors(module.op());
     module.run(SIMPLIFY)?;
@@ -129,25 +148,33 @@ pub fn before_conversion(module: &mut Module) -> Result {
 pub fn after_conversion(module: &mut Module) -> Result {
     let Some(mut stored) = stored_manifest::load(module.op())? else { return Ok(()) };
     let targets = targets::Targets::of(module.op());
-    splat_operands::store_in_globals(module.op());
+    let has_kernels = targets.backends() == ["llvm-cpu"];
+    // It looks for placeholders, which the next step replaces.
+    cure(module, "splat_operands", splat_operands::store_in_globals);
     dispatch::lower_kernel_calls(module.op(), &targets, &mut stored)?;
     unknown::declare(module.op())?;
     // Placeholders kept IREE from inlining into its entry wrappers, which its later passes count on.
     module.run("inline,symbol-dce,cse")?;
-    module.rewrite(&[complex_fill::OBSCURE])?;
-    wide_fill::keep_apart(module.op());
-    nested_padding::keep_apart(module.op());
-    if targets.backends() == ["llvm-cpu"] {
-        loop_results::keep_all(module.op());
-        shared_buffers::separate(module.op());
+
+    // Fills and paddings, after the last `cse`, which would join them again.
+    rewrite(module, &[complex_fill::OBSCURE])?;
+    cure(module, "wide_fill", wide_fill::keep_apart);
+    cure(module, "nested_padding", nested_padding::keep_apart);
+
+    // Who may overwrite which buffer. Each step sees the copies that those before it have made, which are kernels.
+    if has_kernels {
+        cure(module, "loop_results", loop_results::keep_all);
+        cure(module, "shared_buffers", shared_buffers::separate);
         loop_state::keep_in_place(module.op(), &targets);
         dispatch::lower_kernel_calls(module.op(), &targets, &mut stored)?;
     }
-    arguments::protect(module.op(), &mut stored);
+    cure(module, "arguments", |op| arguments::protect(op, &mut stored));
+
+    // Barriers, last, since the steps above would take each for a second name of its buffer.
     many_results::join(module.op());
-    dynamic_loops::unpack_carried_tensors(module.op());
-    loop_fence::insert(module.op());
-    branch_merge::pad(module.op());
+    cure(module, "dynamic_loops", dynamic_loops::unpack_carried_tensors);
+    cure(module, "loop_fence", loop_fence::insert);
+    cure(module, "branch_merge", branch_merge::pad);
     unknown::declare(module.op())?;
     module.op().walk().for_each(Op::lead_with_innermost_line);
     stored.manifest.cpu_features = targets.cpu_features();

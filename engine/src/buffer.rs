@@ -31,11 +31,10 @@ pub struct Buffer {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     /// `None` once it has been deleted or donated.
     contents: Option<Arc<Promise>>,
-    /// It is a copy that has yet to need bytes of its own, and shares another device's.
+    /// It is a copy that has yet to need bytes of its own, and shares another array's.
     is_alias: bool,
     loans: Vec<View>,
 }
@@ -61,14 +60,20 @@ impl fmt::Display for Shape {
 }
 
 impl Buffer {
-    pub(crate) fn new(devices: &'static Devices, device: Rank, shape: Arc<Shape>, contents: Arc<Promise>) -> Self {
-        let state = Mutex::new(State { contents: Some(contents), ..State::default() });
+    pub(crate) fn new(
+        devices: &'static Devices,
+        device: Rank,
+        shape: Arc<Shape>,
+        contents: Arc<Promise>,
+        is_alias: bool,
+    ) -> Self {
+        let state = Mutex::new(State { contents: Some(contents), is_alias, loans: Vec::new() });
         Self { devices, device, kind: MemoryKind::Device, shape, state }
     }
 
     /// `tensor` is from the device's [memory](Devices::memory).
     pub fn of(devices: &'static Devices, device: Rank, shape: Shape, tensor: Tensor) -> Self {
-        Self::new(devices, device, Arc::new(shape), Promise::kept(tensor))
+        Self::new(devices, device, Arc::new(shape), Promise::kept(tensor), false)
     }
 
     pub fn labelled(self, kind: MemoryKind) -> Self {
@@ -113,10 +118,8 @@ impl Buffer {
             && (!lock(&self.state).loans.is_empty()
                 || source.tensor().is_ok_and(|it| it.is_some_and(Tensor::is_shared)));
         let is_alias = device != self.device && !host_may_write;
-        let copy =
-            Self::new(self.devices, device, self.shape.clone(), if is_alias { source } else { copied(source, memory) });
-        lock(&copy.state).is_alias = is_alias;
-        Ok(copy)
+        let contents = if is_alias { source } else { copied(source, memory) };
+        Ok(Self::new(self.devices, device, self.shape.clone(), contents, is_alias))
     }
 
     /// Waits for the array.

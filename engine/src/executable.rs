@@ -17,7 +17,7 @@ use crate::{
     ticket::Purpose,
 };
 use collectives::{ANY_CALLER, lock};
-use hal::{Driver, ElementType, LazyProgram, Rank, SessionOptions, Turn};
+use hal::{Driver, ElementType, Footprint, LazyProgram, Rank, SessionOptions, Turn};
 use std::{
     sync::{
         Arc, Mutex, Weak,
@@ -47,6 +47,7 @@ pub struct Executable {
     pub result_shapes: Vec<Arc<Shape>>,
     pub result_kinds: Vec<MemoryKind>,
     donated: Vec<usize>,
+    footprint: Footprint,
     /// The caller does the work, if the arguments are ready.
     is_quick: bool,
     runner: Runner,
@@ -120,6 +121,10 @@ impl Executable {
                 Runner::Module { entry: Arc::new(Entry::new(name.clone(), module, callbacks, moves)?), options }
             }
         };
+        let footprint = match &runner {
+            Runner::Module { entry, .. } => entry.module.footprint(&entry.function),
+            Runner::Host { .. } => Footprint::default(),
+        };
         let shape = |port: &Port| match port {
             Port::Array(element, lengths) => Some(Shape::new(*element, lengths)),
             Port::Token => None,
@@ -142,6 +147,7 @@ impl Executable {
             source,
             local,
             donated,
+            footprint,
             is_quick,
             runner,
         })
@@ -198,10 +204,7 @@ impl Executable {
     }
 
     pub fn memory_use(&self) -> MemoryUse {
-        let footprint = match &self.runner {
-            Runner::Module { entry, .. } => entry.module.footprint(&entry.function),
-            Runner::Host { .. } => Default::default(),
-        };
+        let footprint = &self.footprint;
         MemoryUse {
             code: footprint.code,
             arguments: self.arguments.iter().flatten().map(Shape::bytes).sum(),
@@ -264,11 +267,12 @@ impl Executable {
     }
 
     fn launched(&self, device: Rank, call: &Call) -> Launched {
-        let mut arrays = call.results.iter();
+        let mut arrays = call.results.iter().enumerate();
         let buffer = |((port, shape), kind): ((&Port, &Arc<Shape>), &MemoryKind)| {
-            let promise = is_array(port).then(|| arrays.next().cloned()).flatten();
-            Buffer::new(self.devices, device, shape.clone(), promise.unwrap_or_else(|| Promise::new(&call.event)))
-                .labelled(*kind)
+            let array = is_array(port).then(|| arrays.next()).flatten();
+            let promise = array.map_or_else(|| Promise::new(&call.event), |(_, promise)| promise.clone());
+            let is_alias = array.is_some_and(|(it, _)| self.footprint.shared_results.binary_search(&it).is_ok());
+            Buffer::new(self.devices, device, shape.clone(), promise, is_alias).labelled(*kind)
         };
         (self.results.iter().zip(&self.result_shapes).zip(&self.result_kinds).map(buffer).collect(), call.event.clone())
     }

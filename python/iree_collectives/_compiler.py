@@ -19,7 +19,7 @@ _LAUNCHER = "iree-collectives-compile"
 # The plugin keeps its messages short. These bound what gets past it, such as a parser's quote of a huge line.
 _MOST_LINES, _LONGEST_LINE = 10, 800
 _DISTRIBUTIONS = ("iree-collectives", "iree-base-compiler", "jax", "jaxlib")
-_VARIABLES = ("IREE_COLLECTIVES_CODEGEN", "IREE_LOAD_PLUGINS", "XLA_FLAGS")
+_VARIABLES = ("IREE_COLLECTIVES_CODEGEN", "IREE_COLLECTIVES_WITHOUT", "IREE_LOAD_PLUGINS", "XLA_FLAGS")
 # A cache would miss what these flags write or show, and changes to the files that they name.
 _TOUCHES_FILES = re.compile(r"^@|/|dump|print|timing|statistics|file|path|spec|plugin|librar|import|export")
 

@@ -97,6 +97,7 @@ _register_profiler = _need("jaxlib._profiler:register_plugin_profiler")
 _Array = _need("jax._src.array:ArrayImpl")
 _Lowering = _need("jax._src.interpreters.pxla:MeshComputation")
 _factories = _need("jax._src.xla_bridge:_backend_factories")
+_topologies = _need("jax._src.xla_bridge:_topology_factories")
 _backend_lock = _need("jax._src.xla_bridge:_backend_lock")
 _need("jax._src.xla_bridge:_backends")
 _Client = _need("jaxlib.xla_client:Client")
@@ -131,6 +132,8 @@ def register_plugin(platform: str, api: object, client_options: Callable[[], Map
 
     _register_plugin(platform, priority=-1, c_api=api, factory=make_client)
     _factories[platform].experimental = False
+    # There is no compiling ahead for other hosts' ranks, and JAX then says so as it does for its CPU.
+    _topologies.pop(platform, None)
     _register_profiler(api)
 
 

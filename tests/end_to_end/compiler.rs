@@ -2,11 +2,14 @@
 
 use crate::common::*;
 use iree_collectives_tests::{
-    sandbox::{installed, repository},
+    sandbox::{Outcome, installed, repository},
     value::Value,
 };
 use manifest::ElementType;
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 fn file_tests(folder: &str) -> Vec<(PathBuf, String)> {
     let paths = fs::read_dir(repository().join("compiler-plugin/filetests").join(folder))
@@ -17,13 +20,36 @@ fn file_tests(folder: &str) -> Vec<(PathBuf, String)> {
     tests
 }
 
+fn file_check(sandbox: &Sandbox, test: &Path, output: &str) -> Outcome {
+    let program = Path::new(env!("MLIR_SYS_220_PREFIX")).join("bin/FileCheck");
+    sandbox.run(sandbox.command(program).arg(test).arg(format!("--input-file={output}")))
+}
+
 /// FileCheck compares the IR after both passes with each file's `CHECK` lines.
 #[test]
 fn lowering() {
-    let (sandbox, file_check) = (Sandbox::default(), PathBuf::from(env!("MLIR_SYS_220_PREFIX")).join("bin/FileCheck"));
+    let sandbox = Sandbox::default();
     for (path, text) in file_tests("lowering") {
         sandbox.try_compile(&text, "--compile-to=preprocessing --iree-llvmcpu-target-cpu=x86-64-v3").assert_success();
-        sandbox.run(sandbox.command(&file_check).arg(path).arg("--input-file=m.vmfb")).assert_success();
+        file_check(&sandbox, &path, "m.vmfb").assert_success();
+    }
+}
+
+/// The same for the StableHLO that the rewrites leave. A file is named after its rewrite, and must fail without that.
+#[test]
+fn rewrites() {
+    let sandbox = Sandbox::default();
+    for (path, _) in ["cures", "missing", "speed"].into_iter().flat_map(file_tests) {
+        let check = |left_out| {
+            let mut command = sandbox.command(installed("iree-collectives-compile"));
+            command.arg(&path).args(["--compile-to=input", "--mlir-print-ir-after-all", "-o=out"]);
+            let printed = sandbox.run(command.env("IREE_COLLECTIVES_WITHOUT", left_out)).stderr;
+            let ours = printed.rsplit("IR Dump After ").find(|it| it.starts_with("legalize-stablehlo"));
+            sandbox.write("printed", ours.unwrap_or_default());
+            file_check(&sandbox, &path, "printed")
+        };
+        check(Default::default()).assert_success();
+        assert!(!check(path.file_stem().unwrap()).status.success(), "{} needs no rewrite", path.display());
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Module<'x> {
 /// Replaces ops of some kinds, wherever it applies.
 #[derive(Clone, Copy)]
 pub struct Rewrite {
+    /// The path of the module that it is in, which says what it is for.
+    pub home: &'static str,
     /// The names of the ops to try it on; none for every op that is there at the start.
     pub roots: &'static [&'static str],
     /// Gives what stands for the op's results, or `None`, having built nothing, to leave it.

@@ -17,10 +17,10 @@ import jax
 from .. import _native
 
 _BARRIERS, _EXITED = "iree_collectives/barriers/", "iree_collectives/exited/"
-_PREEMPTION = "iree_collectives/preemption/"
+_PREEMPTION, _ROLL_CALL = "iree_collectives/preemption/", "iree_collectives/roll_call"
 _LONGEST_PAUSE = 0.1
 _NOTICE_POLL = 0.2
-_PROPOSAL_TIMEOUT_IN_MS = 300_000
+_LONGEST_WAIT_IN_MS = 300_000
 
 
 def _ask(verb: str, **fields: object) -> list[tuple[str, str]]:
@@ -39,7 +39,7 @@ def _attempts(timeout_in_ms: int) -> Iterator[None]:
 
 
 class Client:
-    """The methods and their parameters are those of jaxlib's `DistributedRuntimeClient`."""
+    """The methods, their parameters and how their errors start are those of jaxlib's `DistributedRuntimeClient`."""
 
     def __init__(self, process: int, processes: int) -> None:
         self._process, self._processes = process, processes
@@ -47,11 +47,11 @@ class Client:
 
     def key_value_set(self, key: str, value: str, allow_overwrite: bool = False) -> None:
         if _ask("put", key=key, value=value, replaces=allow_overwrite) and not allow_overwrite:
-            raise jax.errors.JaxRuntimeError(f"ALREADY_EXISTS: the key {key} has a value")
+            raise jax.errors.JaxRuntimeError(f"ALREADY_EXISTS: key {key} already exists.")
 
     def key_value_try_get(self, key: str) -> str:
         if not (found := _ask("get", key=key)):
-            raise jax.errors.JaxRuntimeError(f"NOT_FOUND: the key {key} has no value")
+            raise jax.errors.JaxRuntimeError(f"NOT_FOUND: Config key {key} not found.")
         return found[0][1]
 
     def blocking_key_value_get(self, key: str, timeout_in_ms: int) -> str:
@@ -88,18 +88,28 @@ class Client:
         members = set(process_ids or range(self._processes))
         name = f"{_BARRIERS}{barrier_id}/{hash(frozenset(members))}"
         key = f"{name}/{next(self._uses[name])}"
-        arrived = self.key_value_increment(key, 1)
+        # A stranger spoils it for all, since the processes then disagree on who takes part.
+        arrived = self.key_value_increment(key, 1 if self._process in members else -self._processes)
         for _ in _attempts(timeout_in_ms):
             # In this order, one that has passed the barrier and then exited has been counted.
             gone = members & self._exited()
             if (arrived := self.key_value_increment(key, 0)) == len(members):
                 return
+            if arrived < 0:
+                raise jax.errors.JaxRuntimeError(
+                    f"INVALID_ARGUMENT: A non-participating task called the barrier {barrier_id} of {sorted(members)}"
+                )
             if gone:
                 raise jax.errors.JaxRuntimeError(f"ABORTED: process {min(gone)} exited before the barrier {barrier_id}")
         raise jax.errors.JaxRuntimeError(
-            f"DEADLINE_EXCEEDED: {arrived} of {len(members)} processes reached the barrier {barrier_id} "
-            f"in {timeout_in_ms / 1000:g} s"
+            f"DEADLINE_EXCEEDED: Barrier timed out. {arrived} of {len(members)} processes reached the barrier "
+            f"{barrier_id} in {timeout_in_ms / 1000:g} s"
         )
+
+    def get_live_nodes(self, process_ids: Sequence[int]) -> dict[int, int]:
+        """Each with its incarnation. A process that dies ends the job, so this gives all of them or raises."""
+        self.wait_at_barrier(_ROLL_CALL, _LONGEST_WAIT_IN_MS, process_ids)
+        return dict.fromkeys(process_ids, 0)
 
     def shutdown(self) -> None:
         """This runs as Python exits. A failure has been raised where it mattered."""
@@ -149,5 +159,5 @@ class Preemptions:
                     return
             with self._lock:
                 client.key_value_set(f"{_PREEMPTION}steps/{jax.process_index()}", str(self._last_step + 1))
-                client.wait_at_barrier(_PREEMPTION, _PROPOSAL_TIMEOUT_IN_MS)
+                client.wait_at_barrier(_PREEMPTION, _LONGEST_WAIT_IN_MS)
                 self._chosen = max(int(step) for _, step in client.key_value_dir_get(f"{_PREEMPTION}steps"))

@@ -46,6 +46,13 @@ def test_a_donation_that_no_result_can_use_leaves_the_array():
     np.testing.assert_array_equal(x, X)
 
 
+def test_each_result_has_an_address_of_its_own():
+    x = jax.device_put(X, four_ranks()[0])
+    results = jax.jit(lambda x: (x, x.reshape(-1), x + 1, x + 1))(x)
+    assert len({it.unsafe_buffer_pointer() for it in (x, *results)}) == 5
+    np.testing.assert_array_equal(results[2:], [X + 1] * 2)
+
+
 def test_a_serialized_program_runs_in_another_process_without_a_compile(run, tmp_path):
     x = in_rows(X, four_ranks())
     (tmp_path / "stored").write_bytes(

@@ -25,6 +25,12 @@ def pytest_configure():
     from jax._src import test_util
 
     test_util._TEST_DUT._set("cpu")
+    if processes := os.environ.get("OMPI_COMM_WORLD_SIZE"):
+        from absl import flags
+        from jax._src import test_multiprocess
+
+        process = f"--{test_multiprocess.MULTIPROCESS_TEST_WORKER_ID.name}={os.environ['OMPI_COMM_WORLD_RANK']}"
+        flags.FLAGS(["pytest", f"--{test_multiprocess.NUM_PROCESSES.name}={processes}", process])
 
 
 def sampled(items):
@@ -46,4 +52,4 @@ def pytest_collection_modifyitems(items):
     for pattern, reason in known_failures():
         for item in items:
             if fnmatch.fnmatchcase(item.nodeid, pattern):
-                item.add_marker(pytest.mark.xfail(reason=reason))
+                item.add_marker(pytest.mark.xfail(reason=reason, run=False))

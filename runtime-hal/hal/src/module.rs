@@ -61,6 +61,8 @@ pub struct Footprint {
     pub scratch: usize,
     /// Of the results, those that are left in a donated argument.
     pub reused: usize,
+    /// The positions of the results that are an earlier result, or an argument that the caller still has.
+    pub shared_results: Vec<usize>,
 }
 
 impl Module {
@@ -212,7 +214,13 @@ impl Module {
         let is_reused = |storage| matches!(storage, Storage::Argument(it) if function.arguments[it].is_donated);
         let reused = compiled.results.iter().filter(|(_, storage)| is_reused(*storage));
         let reused = reused.map(|(it, _)| it.shape.iter().flatten().product::<usize>() * it.element.bytes()).sum();
-        Footprint { code: code.bytes, scratch: compiled.scratch_bytes, reused }
+        let is_shared = |storage| match storage {
+            Storage::New => false,
+            Storage::Argument(it) => !function.arguments[it].is_donated && !function.arguments[it].is_overwritten,
+            Storage::EarlierResult(_) => true,
+        };
+        let shared_results = (0..compiled.results.len()).filter(|it| is_shared(compiled.results[*it].1)).collect();
+        Footprint { shared_results, code: code.bytes, scratch: compiled.scratch_bytes, reused }
     }
 
     pub(crate) fn program(&self) -> &Program {

@@ -2,7 +2,7 @@
 
 use crate::ir::{Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.bitcast_convert"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.bitcast_convert"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     (Tensor::types(&op.tensors()) == op.result_types()).then(|| op.tensors())

@@ -2,7 +2,7 @@
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.add"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.add"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     (op.is_plain() && op.tensor(0).element().kind == Kind::Bool).then(|| vec![op.tensor(0) | op.tensor(1)])

@@ -2,7 +2,7 @@
 
 use crate::ir::{Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.broadcast_in_dim"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.broadcast_in_dim"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let axes = op.list("broadcast_dimensions").filter(|axes| op.is_static() && !axes.is_sorted())?;

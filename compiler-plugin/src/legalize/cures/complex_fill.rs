@@ -6,9 +6,10 @@ use crate::ir::{Builder, Element, Kind, Op, Rewrite, Shaped, Tensor, Value};
 use melior::ir::ValueLike;
 
 /// On StableHLO: leaves no such fill but in an elementwise op.
-pub const FROM_PARTS: Rewrite = Rewrite { roots: &["stablehlo.constant", "stablehlo.pad"], apply: from_parts };
+pub const FROM_PARTS: Rewrite =
+    Rewrite { home: module_path!(), roots: &["stablehlo.constant", "stablehlo.pad"], apply: from_parts };
 /// After conversion: makes each such op depend on a value that IREE does not know.
-pub const OBSCURE: Rewrite = Rewrite { roots: &["linalg.generic"], apply: obscure };
+pub const OBSCURE: Rewrite = Rewrite { home: module_path!(), roots: &["linalg.generic"], apply: obscure };
 
 const IS_OBSCURED: &str = "collectives.obscured";
 

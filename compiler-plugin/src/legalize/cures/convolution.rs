@@ -4,7 +4,7 @@
 
 use crate::ir::{Edges, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.convolution"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.convolution"], apply };
 
 const MADE_EXPLICIT: [&str; 3] = ["padding", "lhs_dilation", "window_reversal"];
 

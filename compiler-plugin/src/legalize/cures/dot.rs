@@ -5,8 +5,11 @@
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite =
-    Rewrite { roots: &["stablehlo.dot", "stablehlo.dot_general", "stablehlo.convolution"], apply };
+pub const REWRITE: Rewrite = Rewrite {
+    home: module_path!(),
+    roots: &["stablehlo.dot", "stablehlo.dot_general", "stablehlo.convolution"],
+    apply,
+};
 
 fn apply<'c>(op: Op<'c>) -> Option<Vec<Tensor<'c>>> {
     let (operands, result) = (op.tensors(), op.is_plain().then(|| op.declared(0))?);

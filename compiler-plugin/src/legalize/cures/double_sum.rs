@@ -4,6 +4,7 @@
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
 pub const REWRITE: Rewrite = Rewrite {
+    home: module_path!(),
     roots: &[
         "stablehlo.reduce",
         "stablehlo.reduce_window",

@@ -3,7 +3,7 @@
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.dynamic_slice"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.dynamic_slice"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let mut operands = op.tensors();

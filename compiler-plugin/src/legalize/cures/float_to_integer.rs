@@ -2,7 +2,7 @@
 
 use crate::ir::{Element, Kind, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.convert"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.convert"], apply };
 
 /// On a conversion whose result is used only where its operand is in range.
 const IS_GUARDED: &str = "collectives.guarded";

@@ -7,7 +7,7 @@ use crate::{
 };
 use manifest::{Kernel, Windows};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.gather"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.gather"], apply };
 
 /// Of a gather or a scatter.
 pub fn windows_of(op: Op) -> Windows {

@@ -2,7 +2,7 @@
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.power"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.power"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (base, exponent) = (op.tensor(0), op.tensor(1));

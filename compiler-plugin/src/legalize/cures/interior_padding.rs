@@ -3,7 +3,7 @@
 
 use crate::ir::{Edges, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.pad"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.pad"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (operand, fill, gaps) = (op.tensor(0), op.tensor(1), op.list("interior_padding")?);

@@ -3,7 +3,7 @@
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.reduce"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reduce"], apply };
 
 /// The most terms that are added in a row.
 const LONGEST_RUN: usize = 8192;

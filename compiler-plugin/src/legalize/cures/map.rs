@@ -3,7 +3,7 @@
 use super::regions;
 use crate::ir::{Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.map"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.map"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let body = op.blocks()[0];

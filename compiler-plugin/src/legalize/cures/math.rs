@@ -11,6 +11,7 @@ use crate::{
 use manifest::{Kernel, MathFunction};
 
 pub const REWRITE: Rewrite = Rewrite {
+    home: module_path!(),
     roots: &[
         "stablehlo.abs",
         "stablehlo.atan2",

@@ -4,7 +4,7 @@
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 use codegen::{Element, Format};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &[], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &[], apply };
 
 const IS_ROUNDED: &str = "collectives.rounded";
 /// These give one of their operands, or its bits.

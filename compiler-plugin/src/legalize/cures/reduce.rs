@@ -3,7 +3,7 @@
 use super::regions;
 use crate::ir::{Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.reduce"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reduce"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (body, mut inputs, mut reduced) = (op.blocks()[0], op.tensors(), op.list("dimensions")?);

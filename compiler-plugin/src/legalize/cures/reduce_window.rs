@@ -4,7 +4,7 @@
 
 use crate::ir::{Edges, Kind, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.reduce_window"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reduce_window"], apply };
 
 /// A window with more elements is folded in a loop.
 const MAX_UNROLLED: usize = 27;

@@ -6,7 +6,7 @@ use crate::{
     legalize::kernel,
 };
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.reverse"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reverse"], apply };
 
 fn apply<'c>(op: Op<'c>) -> Option<Vec<Tensor<'c>>> {
     let axes = op.list("dimensions").filter(|_| op.is_static() && kernel::can_replace(op))?;

@@ -9,7 +9,7 @@ use crate::{
 };
 use manifest::{Combiner, Kernel};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.reduce_window"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reduce_window"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (body, mut inputs) = (op.blocks()[0], op.tensors());

@@ -8,7 +8,7 @@ use crate::{
 };
 use manifest::{Combiner, Kernel, Overhang};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.scatter"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.scatter"], apply };
 
 /// The importer sets this, since JAX promises XLA's rule for a window that is partly outside.
 pub const DROPS_WHOLE_WINDOWS: &str = "collectives.drops_whole_windows";

@@ -5,7 +5,8 @@ use crate::{
     legalize::kernel,
 };
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.slice", "stablehlo.dynamic_slice"], apply };
+pub const REWRITE: Rewrite =
+    Rewrite { home: module_path!(), roots: &["stablehlo.slice", "stablehlo.dynamic_slice"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     (op.is_static() && kernel::can_replace(op)).then_some(())?;

@@ -7,7 +7,7 @@ use crate::{
 };
 use manifest::{Kernel, SortKey};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.sort"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.sort"], apply };
 
 pub fn axis_of(sort: Op) -> usize {
     sort.integer("dimension").unwrap_or(-1).rem_euclid(sort.tensor(0).rank().max(1) as i64) as usize

@@ -6,9 +6,9 @@ use crate::ir::{Builder, Element, Kind, Op, Rewrite, Shaped, Tensor, Value, Valu
 use melior::ir::{Type, ValueLike};
 
 /// Puts an op on bytes between conversions.
-pub const WIDEN: Rewrite = Rewrite { roots: &[], apply: widen };
+pub const WIDEN: Rewrite = Rewrite { home: module_path!(), roots: &[], apply: widen };
 /// Replaces a conversion to such a type and from it, as between two widened ops, by its effect.
-pub const CANCEL: Rewrite = Rewrite { roots: &["stablehlo.convert"], apply: cancel };
+pub const CANCEL: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.convert"], apply: cancel };
 
 fn narrow_element(value: Value) -> Option<Element> {
     Some(Element::of(Shaped::try_of(value)?.element)).filter(|element| element.is_integer() && element.bits < 8)

@@ -3,6 +3,7 @@
 use crate::ir::{Element, Kind, Op, Rewrite, Tensor};
 
 pub const REWRITE: Rewrite = Rewrite {
+    home: module_path!(),
     roots: &[
         "stablehlo.abs",
         "stablehlo.ceil",

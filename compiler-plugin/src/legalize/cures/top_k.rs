@@ -8,7 +8,7 @@ use crate::{
 };
 use manifest::SortKey;
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["chlo.top_k", "stablehlo.custom_call"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["chlo.top_k", "stablehlo.custom_call"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let is_top_k = op.call_target().is_none_or(|target| ["mhlo.topk", "TopK", "ApproxTopK"].contains(&target));

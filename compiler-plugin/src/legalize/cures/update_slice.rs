@@ -7,7 +7,7 @@ use crate::{
 };
 use manifest::Kernel;
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.dynamic_update_slice"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.dynamic_update_slice"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let mut operands = kernel::can_replace(op).then(|| op.tensors())?;

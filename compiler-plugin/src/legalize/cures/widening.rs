@@ -7,7 +7,7 @@
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.convert"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.convert"], apply };
 
 const IS_HIDDEN: &str = "collectives.hidden";
 

@@ -3,7 +3,7 @@
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 use std::f64::consts::LOG2_E;
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.exp2", "stablehlo.log2"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.exp2", "stablehlo.log2"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let x = op.is_plain().then(|| op.tensor(0).at_least_f32())?;

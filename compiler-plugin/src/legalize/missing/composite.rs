@@ -2,7 +2,7 @@
 
 use crate::ir::{Builder, Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.composite"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.composite"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let builder = Builder::before(op);

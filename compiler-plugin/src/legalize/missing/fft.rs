@@ -6,7 +6,7 @@ use crate::{
 };
 use manifest::Kernel;
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.fft"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.fft"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let result = kernel::can_replace(op).then(|| op.declared(0).shaped())?;

@@ -6,7 +6,7 @@ use crate::{
 };
 use manifest::{Kernel, Routine};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.custom_call"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.custom_call"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     // The first letter is the element type's.

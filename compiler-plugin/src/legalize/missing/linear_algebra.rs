@@ -6,7 +6,8 @@ use crate::{
 };
 use manifest::{Kernel, Routine};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.cholesky", "stablehlo.triangular_solve"], apply };
+pub const REWRITE: Rewrite =
+    Rewrite { home: module_path!(), roots: &["stablehlo.cholesky", "stablehlo.triangular_solve"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     (op.is_static() && kernel::can_replace(op)).then_some(())?;

@@ -4,7 +4,7 @@
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 use std::iter::successors;
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.multiply"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.multiply"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (side, mask) = (0..2).find_map(|side| Some((side, mask_of(op.definition_of(op.operand(side))?)?)))?;

@@ -6,7 +6,7 @@ use crate::{
     legalize::{cures::reduce_window::Window, kernel},
 };
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.select_and_scatter"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.select_and_scatter"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (prefers_first, operand, source, result) = (op.blocks()[0], op.tensor(0), op.tensor(1), op.declared(0));

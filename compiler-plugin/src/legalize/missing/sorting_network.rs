@@ -5,7 +5,7 @@ use crate::{
     legalize::{cures::sort, kernel},
 };
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.sort"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.sort"], apply };
 
 fn apply<'c>(op: Op<'c>) -> Option<Vec<Tensor<'c>>> {
     let (comparator, operands, axis) = (op.blocks()[0], op.tensors(), sort::axis_of(op));

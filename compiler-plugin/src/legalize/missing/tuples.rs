@@ -3,7 +3,8 @@
 use crate::ir::{Builder, Op, Rewrite, Tensor};
 use melior::ir::{ValueLike, r#type::TupleType};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.custom_call", "stablehlo.get_tuple_element"], apply };
+pub const REWRITE: Rewrite =
+    Rewrite { home: module_path!(), roots: &["stablehlo.custom_call", "stablehlo.get_tuple_element"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     if op.is("stablehlo.get_tuple_element") {

@@ -2,7 +2,7 @@
 
 use crate::ir::{Op, Rewrite, Tensor};
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.custom_call"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.custom_call"], apply };
 
 const IN_CHLO: [&str; 9] = ["acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh", "tan"];
 /// These only advise XLA's layout and memory assignment.

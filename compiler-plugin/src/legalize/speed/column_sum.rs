@@ -8,7 +8,7 @@ use crate::{
 use manifest::{Kernel, Loop};
 use std::ops::RangeInclusive;
 
-pub const REWRITE: Rewrite = Rewrite { roots: &["stablehlo.reduce"], apply };
+pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reduce"], apply };
 
 /// A larger operand may be one that IREE never stores, since it fuses what computes it into the sum.
 const ELEMENTS: RangeInclusive<usize> = 1 << 16..=1 << 22;

@@ -13,7 +13,7 @@ use crate::{
 use manifest::{Kernel, Loop};
 
 pub const REWRITE: Rewrite =
-    Rewrite { roots: &["stablehlo.dot", "stablehlo.dot_general", CONVOLUTION, TRANSPOSE], apply };
+    Rewrite { home: module_path!(), roots: &["stablehlo.dot", "stablehlo.dot_general", CONVOLUTION, TRANSPOSE], apply };
 
 const CONVOLUTION: &str = "stablehlo.convolution";
 const TRANSPOSE: &str = "stablehlo.transpose";
