@@ -75,7 +75,7 @@ const FOR_ANY_TARGET: &[Rewrite] = &[
 
 /// `make test-cures` leaves out each cure in turn, by the name of its file, to see whether IREE still needs it.
 fn is_left_out(name: &str) -> bool {
-    std::env::var_os("IREE_COLLECTIVES_WITHOUT").is_some_and(|it| it == name)
+    std::env::var("IREE_COLLECTIVES_WITHOUT").is_ok_and(|names| names.split(',').any(|it| it == name))
 }
 
 fn cure(module: &Module, name: &str, step: impl FnOnce(Op)) {

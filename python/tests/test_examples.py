@@ -22,7 +22,9 @@ def test_the_sampler_finds_the_weights_on_both_backends(run):
     variables = {"JAX_PLATFORMS": "iree_collectives", "JAX_NUM_CPU_DEVICES": "2"}
     lines = run("python", EXAMPLES / "sampler.py", "--draws", 100, variables=variables).stdout.splitlines()
     assert [line.partition(":")[0] for line in lines] == ["iree-collectives", "JAX's CPU backend"]
-    np.testing.assert_allclose([list(map(float, line.split()[-4:])) for line in lines], [[1, -2, 0.5, 0]] * 2, atol=0.15)
+    np.testing.assert_allclose(
+        [list(map(float, line.split()[-4:])) for line in lines], [[1, -2, 0.5, 0]] * 2, atol=0.15
+    )
 
 
 def test_training_lowers_the_loss(run):

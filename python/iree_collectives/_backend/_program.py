@@ -85,7 +85,8 @@ def make_program(source: Source, callbacks: Sequence[Callable[..., Any]] = ()) -
         functions = [on_bytes(functools.partial(_rearranging.evaluate, compiled.plan), compiled.arguments)]
     if compiled.whole:
         functions = _eager.load_whole(compiled.whole, compiled.arguments, compiled.shardings, len(members))
-    kept = _jaxlib.parse(compiled.description) if _CANNOT_BE_KEPT & ops.call_targets() else source.module
+    # JAX keeps an executable for as long as its module lasts, so this must not hold that.
+    kept = _jaxlib.parse(compiled.description) if _CANNOT_BE_KEPT & ops.call_targets() else _jaxlib.copy(source.module)
     small = fields if len(compiled.vmfb or b"") <= _LONGEST_SECOND_COPY else None
     return Program(
         **fields,

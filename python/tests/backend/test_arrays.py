@@ -208,7 +208,9 @@ def test_an_eager_gradient_needs_no_compiler(devices, compiles):
 
 def test_an_eager_shard_map_needs_no_compiler_for_its_other_ops(devices, compiles):
     x = by_row(devices)
-    local = jax.shard_map(lambda x: x * 2 + lax.axis_index("x"), mesh=x.sharding.mesh, in_specs=P("x"), out_specs=P("x"))
+    local = jax.shard_map(
+        lambda x: x * 2 + lax.axis_index("x"), mesh=x.sharding.mesh, in_specs=P("x"), out_specs=P("x")
+    )
     assert (local(x).tolist(), compiles) == ((X * 2 + np.arange(8)[:, None] // 2).tolist(), [])
 
 

@@ -1,5 +1,6 @@
 """What a compiled program says of its costs and its memory, and how it is stored."""
 
+import gc
 import pickle
 
 import jax
@@ -51,6 +52,18 @@ def test_each_result_has_an_address_of_its_own():
     results = jax.jit(lambda x: (x, x.reshape(-1), x + 1, x + 1))(x)
     assert len({it.unsafe_buffer_pointer() for it in (x, *results)}) == 5
     np.testing.assert_array_equal(results[2:], [X + 1] * 2)
+
+
+def test_an_executable_goes_with_its_function():
+    x = jax.device_put(X, four_ranks()[0])
+
+    def count():
+        gc.collect()
+        return len(x.device.client.live_executables())
+
+    before = count()
+    jax.jit(lambda x: x * 3)(x).block_until_ready()
+    assert count() <= before
 
 
 def test_a_serialized_program_runs_in_another_process_without_a_compile(run, tmp_path):

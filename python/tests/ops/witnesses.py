@@ -1,0 +1,61 @@
+"""For `cures_are_needed.py`: programs that only one cure saves, where the other op tests get by with a second cure."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import assert_as_jax, assert_stablehlo, normal, region
+from jax import lax
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+def test_bitcast():
+    x = normal(3, dtype="c8")
+    assert_stablehlo("%y = stablehlo.bitcast_convert %a : ($a) -> $y", [x], x)
+
+
+def test_gather():
+    assert_as_jax(lambda x, rows: x.at[rows].get(mode="promise_in_bounds"), normal(4, 3), np.int32([1, 4, 9]))
+
+
+def test_map():
+    x = normal(4, dtype="f8")
+    body = f'%y = "stablehlo.map"(%a, %a) {region("atan2", "f64")} {{dimensions = array<i64: 0>}} : ($a, $a) -> $y'
+    assert_stablehlo(body, [x], np.arctan2(x, x), tolerance=1e-14)
+
+
+def test_reduce():
+    assert_as_jax(
+        lambda x: lax.reduce(x, 0.0, lambda a, b: jnp.cbrt(a**3 + b**3), [0]), normal(5, dtype="f8"), tolerance=1e-14
+    )
+
+
+def test_reduce_window():
+    body = f"""%y = "stablehlo.reduce_window"(%a, %b) {region("add", "f16")}
+        {{window_dimensions = array<i64: 1, 64, 64, 1>}} : ($a, $b) -> $y"""
+    assert_stablehlo(body, [np.ones((1, 64, 64, 1), "f2"), np.float16(0)], np.full((1, 1, 1, 1), 4096, "f2"))
+
+
+def test_scan():
+    assert_as_jax(jnp.cumsum, np.arange(5, dtype="u4"))
+
+
+def test_sort():
+    assert_as_jax(jnp.argsort, normal(1_000_000))
+
+
+def test_tiny_floats():
+    assert_as_jax(lambda x: x.astype("f2"), np.array([0, 1, -3, 2.5]).astype(jnp.float8_e5m2))
+
+
+def test_top_k():
+    assert_as_jax(lambda x: lax.top_k(x, 2), np.uint8([[1, 200, 200, 3]] * 2), ranks=2)
+
+
+def test_loop_results():
+    def function(x):
+        return lax.while_loop(lambda it: it[0].sum() < 9, lambda it: (it[0] + it[1] + it[2], x, x), (x, 2 * x, x + 1))[
+            0
+        ]
+
+    assert_as_jax(function, np.ones(3, "f4"))
