@@ -26,6 +26,11 @@ mod optimize;
 
 mod emit;
 
+/// The limits of combining small collectives, which IREE's pipeline has too.
+pub mod combining {
+    pub use crate::optimize::combine::{MOST_BYTES, MOST_MEMBERS, MOST_NODES_SEARCHED};
+}
+
 pub use build::Builder;
 pub use element::{Element, Format};
 pub use emit::Library;

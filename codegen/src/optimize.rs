@@ -5,7 +5,7 @@ mod liveness;
 mod order;
 mod trips;
 
-mod combine;
+pub mod combine;
 
 mod rebuild;
 

@@ -97,7 +97,7 @@ fn expand(module: &mut Module, has_kernels: bool) -> Result {
     }
     // A kernel's placeholder keeps its function from being inlined, and equal calls from being merged.
     module.run(&format!("{INLINE},func.func(chlo-legalize-to-stablehlo,cse)"))?;
-    rewrite(module, &[sub_byte::CANCEL, sub_byte::WIDEN, masks::REWRITE, base_two::REWRITE])
+    rewrite(module, &[sub_byte::CANCEL, sub_byte::WIDEN, masks::REWRITE, base_two::REWRITE, philox::REWRITE])
 }
 
 pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {

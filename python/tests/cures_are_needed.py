@@ -47,7 +47,7 @@ WITNESSES = {
 UNDERSTUDIES = {"scan": ["reduce_window"]}
 # It only has what the others share.
 NO_CURE = {"regions"}
-# No program is known that still needs these beside the others. They are kept, since their faults are not known to be gone.
+# No program is known that still needs these beside the others. Nor are their faults known to be gone.
 WITHOUT_WITNESS = {"dynamic_loops", "loop_fence", "single_element"}
 # IREE's sort of a million elements would take an hour.
 GIVE_UP = ["-ofaulthandler_timeout=45", "-ofaulthandler_exit_on_timeout=true"]

@@ -14,10 +14,10 @@ use manifest::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Above this, copying a tensor in and out costs more than its own collective (docs/performance.md).
-const MOST_BYTES: usize = 4096;
-const MOST_MEMBERS: usize = 64;
+pub const MOST_BYTES: usize = 4096;
+pub const MOST_MEMBERS: usize = 64;
 /// Bounds the compile time in long blocks.
-const MOST_NODES_SEARCHED: usize = 2000;
+pub const MOST_NODES_SEARCHED: usize = 2000;
 
 /// Each member of a set of collectives that can be one. The first has the list of all, and the others an empty one.
 pub type Sets = FxHashMap<NodeId, Vec<NodeId>>;

@@ -7,15 +7,10 @@ use crate::{
     legalize,
     placeholder::{Exchange, Join, Placeholder, wire_scalar},
 };
+use codegen::combining::{MOST_BYTES, MOST_MEMBERS, MOST_NODES_SEARCHED};
 use manifest::Manifest;
 use melior::ir::ValueLike;
 use std::collections::HashSet;
-
-/// Above this, copying a tensor in and out costs more than its own collective (docs/performance.md).
-const MAX_TENSOR_BYTES: usize = 4096;
-const MAX_MEMBERS: usize = 64;
-/// Bounds compile time in long blocks.
-const MAX_OPS_SEARCHED: usize = 2000;
 
 /// An exchange whose operand and result are `[members or 1, width]` without any rearranging.
 struct Candidate<'c> {
@@ -34,7 +29,7 @@ impl<'c> Candidate<'c> {
         let (scalar, lanes) = wire_scalar(&operand, exchange.unsigned)?;
         let longest = operand.element_count()?.max(result.element_count()?);
         let is_leading = |tensor: &Shaped, axis: usize| tensor.shape[..axis].iter().all(|length| *length == Some(1));
-        if !(1..=MAX_TENSOR_BYTES).contains(&(longest * lanes * scalar.bytes()))
+        if !(1..=MOST_BYTES).contains(&(longest * lanes * scalar.bytes()))
             || exchange.split_axis.is_some_and(|axis| !is_leading(&operand, axis))
             || matches!(exchange.join, Some(Join::Concatenate(axis)) if !is_leading(&result, axis))
         {
@@ -75,7 +70,7 @@ fn gather<'c>(first: Candidate<'c>, manifest: &Manifest, merged: &HashSet<usize>
     let mut pending: HashSet<usize> = HashSet::from([first.op.result(0).id()]);
     let (following, mut members) = (first.op.following(), vec![first]);
     let (mut dependents, mut dependents_before_last) = (Vec::new(), 0);
-    for op in following.take(MAX_OPS_SEARCHED).filter(|op| !merged.contains(&op.id())) {
+    for op in following.take(MOST_NODES_SEARCHED).filter(|op| !merged.contains(&op.id())) {
         if op.walk().flat_map(|inner| inner.operands()).any(|operand| pending.contains(&operand.id())) {
             if !can_be_delayed(op) {
                 break;
@@ -84,7 +79,7 @@ fn gather<'c>(first: Candidate<'c>, manifest: &Manifest, merged: &HashSet<usize>
         } else if let Some(member) = Candidate::of(op, manifest).filter(|it| it.can_join(&members[0])) {
             members.push(member);
             dependents_before_last = dependents.len();
-            if members.len() == MAX_MEMBERS {
+            if members.len() == MOST_MEMBERS {
                 break;
             }
         } else {

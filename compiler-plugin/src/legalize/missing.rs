@@ -6,6 +6,7 @@ pub mod fft;
 pub mod lapack;
 pub mod linear_algebra;
 pub mod masks;
+pub mod philox;
 pub mod select_and_scatter;
 pub mod sorting_network;
 pub mod tuples;

@@ -35,7 +35,7 @@ def results_of(call: Any) -> list[Any]:
 
 
 def replace(call: Any, arrays: Iterable[Any]) -> None:
-    """`arrays` stand for the results that are not tokens. The plugin keeps effects in order without a chain of those."""
+    """`arrays` stand for the results that are not tokens. The plugin keeps effects in order without those."""
     given, types = iter(arrays), result_types(call)
     with ir.InsertionPoint(call), call.location:
         results = [next(given) if port_of(it) else new_token() for it in types]

@@ -105,3 +105,13 @@ def test_gamma_variates_come_from_loops_within_loops():
 def test_integers_of_a_dynamic_shape_are_left_to_iree(dtype):
     x = np.arange(12, dtype=dtype).reshape(3, 4)
     assert_stablehlo("%y = stablehlo.add %a, %a : $a", [x], 2 * x, is_dynamic=True)
+
+
+@pytest.mark.parametrize("state", [[7, 9], [2**63, 2**64 - 2]])
+def test_the_bits_of_rbg_keys_are_xlas(state, x64, monkeypatch):
+    def draw(state):
+        kinds = [((3, 5), "u4"), ((7,), "u8"), ((), "u2"), ((9,), "u1")]
+        return [lax.rng_bit_generator(state, shape, dtype) for shape, dtype in kinds]
+
+    monkeypatch.setenv("IREE_COLLECTIVES_CODEGEN", "native")
+    assert_as_jax(draw, np.array(state, "u8"))
