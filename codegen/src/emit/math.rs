@@ -132,7 +132,7 @@ pub fn log1p(x: Lanes) -> Lanes {
     sum.compare("oeq", x.float(1.0)).select(x, result)
 }
 
-/// The sine, the cosine or the tangent.
+/// The sine, the cosine or the tangent. An f32's is rounded from f64, so that it is nearly always XLA's to the last bit.
 pub fn circular(function: MathFunction, x: Lanes) -> Lanes {
     let wide = x.cast("fpext", Scalar::Double);
     let [multiple, quadrant] = nearest_multiple(wide, FRAC_2_PI);
@@ -140,26 +140,27 @@ pub fn circular(function: MathFunction, x: Lanes) -> Lanes {
     let second = leading(FRAC_PI_2 - first + FRAC_PI_2_REST[0], 33);
     let parts = [first, second, FRAC_PI_2 - first - second + FRAC_PI_2_REST[0] + FRAC_PI_2_REST[1]];
     let rest = parts[..by_type(x, 2, 3)].iter().fold(wide, |rest, part| multiple.multiply_add(wide.float(-part), rest));
-    let (rest, quadrant) = (rest.cast("fptrunc", x.scalar), quadrant.resize(Scalar::Integer(x.scalar.bits()), true));
+    let quadrant = quadrant.resize(I64, true);
 
     let square = rest * rest;
     let series = |first: usize| {
         let terms =
-            (0..by_type(x, 4, 8)).map(|n| inverse_factorial(first + 2 * n) * if n % 2 == 0 { -1.0 } else { 1.0 });
-        square.multiply_add(polynomial(square, terms), x.float(1.0))
+            (0..by_type(x, 5, 8)).map(|n| inverse_factorial(first + 2 * n) * if n % 2 == 0 { -1.0 } else { 1.0 });
+        square.multiply_add(polynomial(square, terms), wide.float(1.0))
     };
     let (sine, cosine) = (rest * series(3), series(2));
     let turned = |quarters: i64| {
         let quadrant = quadrant + quadrant.integer(quarters);
         let value = (quadrant & quadrant.integer(1)).compare("eq", quadrant.integer(0)).select(sine, cosine);
-        (value.to_bits() ^ (quadrant & quadrant.integer(2)).shift("shl", x.scalar.bits() - 2)).cast("bitcast", x.scalar)
+        (value.to_bits() ^ (quadrant & quadrant.integer(2)).shift("shl", 62)).cast("bitcast", Scalar::Double)
     };
     let result = x.writer.variable(x.scalar, x.count);
-    result.set(match function {
+    let exact = match function {
         MathFunction::Sin => turned(0),
         MathFunction::Cos => turned(1),
         _ => turned(0) / turned(1),
-    });
+    };
+    result.set(exact.cast("fptrunc", x.scalar));
     let is_large = x.abs().compare("ogt", x.float(GREATEST_ANGLE));
     x.writer.only_if(is_large.any(), || result.set(is_large.select(from_library(function, x, x), result.get())));
     result.get()

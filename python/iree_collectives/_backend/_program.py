@@ -25,6 +25,8 @@ from ._source import Source
 _CANNOT_BE_KEPT = {"CustomSPMDPartitioning", "InspectSharding"}
 # A partitioned program of more bytes has large constants, which are not worth showing.
 _LONGEST_DESCRIPTION = 4 << 20
+# jaxlib converts what it is shown several times. For more ops than this, that is worth it only to see the collectives.
+_MOST_OPS_SHOWN = 500
 # A larger module is not held twice in case it is serialized. It is then found in the cache, or compiled again.
 _LONGEST_SECOND_COPY = 16 << 20
 # One of more ops is not among the smallest programs, whatever its arrays.
@@ -120,7 +122,7 @@ def _find_or_compile(source: Source, ops: Ops, positions: list[str], which_op_ha
             results=list(map(port_of, results)),
             result_memory_kinds=[_memory_kind(port) for port in port_attributes(module)[1]],
             donated=_usable_donations(per_rank.donated, arguments, results),
-            description=_describe(per_rank) if can_be_kept else _jaxlib.bytecode(per_rank.module),
+            description=_describe(per_rank, is_eager) if can_be_kept else _jaxlib.bytecode(per_rank.module),
             identity=int.from_bytes(shared[:8]),
         )
         if not (is_eager and _leave_to_host(compiled, module, per_rank)):
@@ -162,9 +164,10 @@ def _memory_kind(port: Any) -> str:
     return str(port["mhlo.memory_kind"].value) if "mhlo.memory_kind" in port else "device"
 
 
-def _describe(per_rank: Split) -> bytes:
+def _describe(per_rank: Split, is_eager: bool) -> bytes:
     """What the partitioner has made is shown, since `as_text` is how users find their collectives."""
-    if per_rank.global_types is not None and len(code := _jaxlib.bytecode(per_rank.module)) <= _LONGEST_DESCRIPTION:
+    is_shown = per_rank.global_types is not None or (len(per_rank.ops.all) <= _MOST_OPS_SHOWN and not is_eager)
+    if is_shown and len(code := _jaxlib.bytecode(per_rank.module)) <= _LONGEST_DESCRIPTION:
         return code
     return _jaxlib.bytecode(outline_of(per_rank.module).operation)
 

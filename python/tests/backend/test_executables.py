@@ -30,6 +30,10 @@ def test_costs_are_xlas(count):
         assert ours.compile().cost_analysis()[name] == theirs.compile().cost_analysis()[name]
 
 
+def test_a_small_program_is_shown_whole():
+    assert "dot(" in jax.jit(gram).lower(jax.device_put(X, four_ranks()[0])).compile().as_text()
+
+
 def test_memory():
     def step(x, y):
         return x.at[0].set(jnp.sort(y, axis=0)[3])

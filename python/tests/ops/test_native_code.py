@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import assert_as_jax, assert_close, assert_stablehlo, normal
+from checks import assert_as_jax, assert_close, assert_stablehlo, normal, ours
 from conftest import on_ranks
 from jax import lax
 from jax.experimental.ode import odeint
@@ -115,3 +115,9 @@ def test_the_bits_of_rbg_keys_are_xlas(state, x64, monkeypatch):
 
     monkeypatch.setenv("IREE_COLLECTIVES_CODEGEN", "native")
     assert_as_jax(draw, np.array(state, "u8"))
+
+
+def test_sines_of_f32_are_rounded_from_f64():
+    x = normal(1000) * 10
+    found = ours(lambda x: (jnp.sin(x), jnp.cos(x), jnp.tan(x)), x)
+    assert np.mean(np.float32([it(x.astype("f8")) for it in (np.sin, np.cos, np.tan)]) != found) < 0.01

@@ -20,7 +20,9 @@ with jax.enable_x64(), mock.patch.object(sys, "argv", sys.argv[:1]):  # it parse
 
 TOLERANCES = {"bfloat16": 4e-2, "float16": 1e-2, "float32": 1e-3, "complex64": 1e-3}
 # Every backend may choose its own bits or order in these.
-UNSPECIFIED = re.compile(r"rng_bit_generator.*THREE_FRY|approx_top_k|^sort.*isstable_False|^scatter_.*uniqueindices_True")
+UNSPECIFIED = re.compile(
+    r"rng_bit_generator.*THREE_FRY|approx_top_k|^sort.*isstable_False|^scatter_.*uniqueindices_True"
+)
 
 
 def chosen():
