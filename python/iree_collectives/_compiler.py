@@ -52,7 +52,7 @@ def compile_cached(name: str, sources: Sequence[bytes], flags: Sequence[str], pr
     return cached(name, parts, lambda: run_compiler(prepare(), flags))
 
 
-def run_compiler(source: bytes, flags: Sequence[str] = ()) -> bytes:
+def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool = True) -> bytes:
     # The launcher is in the `bin` of the prefix that holds this package, which need not be on PATH.
     folders = [str(prefix / "bin") for prefix in Path(__file__).parents[4:5]] + [os.environ.get("PATH", "")]
     launcher = shutil.which(_LAUNCHER, path=os.pathsep.join(folders))
@@ -65,7 +65,8 @@ def run_compiler(source: bytes, flags: Sequence[str] = ()) -> bytes:
         done = subprocess.run([launcher, "-", "-o", "-", *flags], stdin=given, capture_output=True, check=False)
     if done.returncode != 0:
         lines = done.stderr.decode(errors="replace").splitlines()[:_MOST_LINES]
-        shown = ["compilation failed:", *(line[:_LONGEST_LINE] for line in lines), _keep_input(source, launcher, flags)]
+        shown = ["compilation failed:", *(line[:_LONGEST_LINE] for line in lines)]
+        shown += [_keep_input(source, launcher, flags)] if is_last_try else []
         raise Error("\n".join(shown))
     return done.stdout
 

@@ -37,9 +37,6 @@ pub fn check(module: Op) -> Result {
                 format!("calls {target}"),
                 "LAPACK's routines need static shapes, a CPU target, and the form that JAX 0.10 gives them",
             ),
-            Some(target) if op.attribute("collectives.foreign_call").is_some() => {
-                (format!("calls {target}"), "a program with such a call must be native code (docs/compiling.md)")
-            }
             Some(target) => (
                 format!("calls {target}"),
                 "that is foreign code, which only the JAX backend runs, once it is registered for the CPU",

@@ -7,7 +7,6 @@ the whole.
 import functools
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 
 from ..importer import _jaxlib
 from ..importer._jaxlib import Ops, ir
-from . import _xla_runtime
+from . import _lapack, _xla_runtime
 from ._ports import HostFunction, Port, array_types, on_bytes, size_of
 
 # On the module of one of JAX's own functions, such as an op outside any `jit`.
@@ -24,8 +23,6 @@ EAGER_ATTRIBUTE = "collectives.is_eager"
 # Results are copied from XLA. With more in its arrays than this, an op is worth a compile of ours.
 _MOST_BYTES = 32 << 20
 _NEEDS_RANKS = ("all_", "collective_", "reduce_scatter", "ragged_all_to_all", "replica_id", "send", "recv")
-# LAPACK's iterative routines: singular values and eigenvalues.
-_ITERATES = re.compile("lapack_.(gesdd|gesvd|geev|gees|syevd|heevd)")
 _OF_PARTITIONING = ("mhlo.sharding", "sdy.", "mhlo.spmd_", "mhlo.num_partitions", "arg_attrs", "res_attrs")
 
 
@@ -38,8 +35,7 @@ def needs_ranks(ops: Ops) -> bool:
 
 
 def may_never_end(ops: Ops) -> bool:
-    """LAPACK can loop for ever on a matrix that is not finite. Our own kernels look first."""
-    return any(map(_ITERATES.match, ops.call_targets()))
+    return any(map(_lapack.MAY_NEVER_END.match, ops.call_targets()))
 
 
 def compile_each(module: Any, partitions: int) -> list[bytes]:
@@ -49,6 +45,7 @@ def compile_each(module: Any, partitions: int) -> list[bytes]:
         for name in list(op.attributes):
             if name.startswith(_OF_PARTITIONING):
                 del op.attributes[name]
+    _lapack.guard(ops)
     for mesh in ops.named("sdy.mesh"):
         mesh.erase()
     identities = ops.named("stablehlo.partition_id")

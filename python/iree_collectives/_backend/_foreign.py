@@ -15,11 +15,11 @@ from .._dtypes import dtype_of
 from .._native import Error
 from ..importer import _jaxlib
 from ..importer._jaxlib import Ops, call_target, ir
-from . import _custom_calls, _sub_byte, _xla_runtime
+from . import _custom_calls, _lapack, _sub_byte, _xla_runtime
 from ._ports import Port, port_of
 
-# We have kernels for the first, and the others need data that only jaxlib's own backends get.
-_NEVER_BOUND = ("lapack_", "xla_ffi_python_", "xla_ffi_partitioned_python_", "xla_buffer_python_")
+# These need data that only jaxlib's own backends get.
+_CALLBACKS = ("xla_ffi_python_", "xla_ffi_partitioned_python_", "xla_buffer_python_")
 _ARRAYS = {
     ir.DenseI8ArrayAttr: "i8",
     ir.DenseI16ArrayAttr: "i16",
@@ -37,7 +37,11 @@ Call = tuple[str, list[Port], list[Port], list[tuple[int, int]], Attribute]
 
 def targets_of(ops: Ops) -> dict[str, bool]:
     """Those that are registered, each with whether it can be called directly."""
-    names = sorted(name for name in ops.call_targets() if not name.startswith(_NEVER_BOUND))
+    names = sorted(
+        name
+        for name in ops.call_targets()
+        if _lapack.CHOOSES.match(name) or not name.startswith((_lapack.PREFIX, *_CALLBACKS))
+    )
     registered = _jax_internals.registered_targets("Host") if names else {}
     return {name: _is_stateless(name, registered[name]) for name in names if name in registered}
 
@@ -57,7 +61,10 @@ def lower(ops: Ops, targets: dict[str, bool]) -> tuple[list[Call], list[tuple[An
     """Numbers the direct calls for the compiler. Leaves the others, and gives XLA's executable for each."""
     direct: list[Call] = []
     through_xla = []
-    for call in [it for it in ops.named("stablehlo.custom_call") if call_target(it) in targets]:
+    _lapack.guard(ops)
+    for call in [
+        it for it in ops.named("stablehlo.custom_call") if call_target(it) in targets and not _lapack.is_unique(it)
+    ]:
         # XLA packs such arrays.
         is_packed = any(
             map(_sub_byte.is_sub_byte, [*_custom_calls.operand_types(call), *_custom_calls.result_types(call)])

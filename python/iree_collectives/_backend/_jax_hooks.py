@@ -14,7 +14,7 @@ import jax
 from .. import _jax_internals, _native
 from ..importer import _jaxlib
 from ..importer._jaxlib import ir
-from . import _cpu_alias, _dlpack, _source, _xla_runtime
+from . import _cpu_alias, _dlpack, _lapack, _source, _xla_runtime
 from ._coordination import Client, Preemptions
 from ._eager import EAGER_ATTRIBUTE
 from ._outline import outline_of
@@ -136,6 +136,7 @@ class _Compiler:
     def deserialize(self, serialized: bytes, serialized_options: bytes) -> Program:
         with _jaxlib.within():
             source = _source.deserialize(serialized)
+            _lapack.start_for(_jaxlib.Ops(source.module))
             options = _jax_internals.CompileOptions.ParseFromString(serialized_options) if serialized_options else None
             if options and options.device_assignment and len(members := _members(options)) == len(source.members):
                 source.members = members

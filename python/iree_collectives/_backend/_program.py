@@ -110,7 +110,7 @@ def _find_or_compile(source: Source, ops: Ops, positions: list[str], which_op_ha
     is_eager = _native.leaves_eager_ops() and _eager.EAGER_ATTRIBUTE in module.attributes
     identity = _positions.identity_of(module)
 
-    def compile() -> bytes:
+    def compile(targets: dict[str, bool]) -> bytes:
         per_rank = split(_jaxlib.copy(module), source.open_ports, is_global=True)
         arguments, results = port_types(per_rank.module)
         # Before partitioning, a program may hold addresses, which differ between processes.
@@ -126,11 +126,17 @@ def _find_or_compile(source: Source, ops: Ops, positions: list[str], which_op_ha
             identity=int.from_bytes(shared[:8]),
         )
         if not (is_eager and _leave_to_host(compiled, module, per_rank)):
-            _make_module(compiled, per_rank, targets)
+            try:
+                _make_module(compiled, per_rank, targets)
+            except _native.Error:
+                if not compiled.direct_calls:
+                    raise
+                # Only native code can make those.
+                return compile(dict.fromkeys(targets, False))
         return marshal.dumps(vars(compiled))
 
     parts = [b"program", identity, which_op_has_which, repr((source.open_ports, is_eager, targets)).encode()]
-    return dict(marshal.loads(_compiler.cached(name, parts if can_be_kept else None, compile)))
+    return dict(marshal.loads(_compiler.cached(name, parts if can_be_kept else None, lambda: compile(targets))))
 
 
 def _make_module(compiled: Compiled, per_rank: Split, foreign_targets: dict[str, bool]) -> None:
@@ -143,7 +149,7 @@ def _make_module(compiled: Compiled, per_rank: Split, foreign_targets: dict[str,
         per_rank.ops = Ops(per_rank.module)
     finish(per_rank)
     _sub_byte.store_ports(per_rank.module)
-    compiled.vmfb = _compiler.run_compiler(_jaxlib.bytecode(per_rank.module))
+    compiled.vmfb = _compiler.run_compiler(_jaxlib.bytecode(per_rank.module), is_last_try=not compiled.direct_calls)
 
 
 def _usable_donations(donated: list[bool], arguments: list[Any], results: list[Any]) -> list[int]:

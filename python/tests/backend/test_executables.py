@@ -71,9 +71,9 @@ def test_an_executable_goes_with_its_function():
 
 
 def test_a_serialized_program_runs_in_another_process_without_a_compile(run, tmp_path):
-    x = in_rows(X, four_ranks())
+    x, program = in_rows(X, four_ranks()), jax.jit(lambda x: (gram(x), jnp.linalg.eigh(gram(x))[1]))
     (tmp_path / "stored").write_bytes(
-        pickle.dumps((serialize_executable.serialize(jax.jit(gram).lower(x).compile()), X))
+        pickle.dumps((serialize_executable.serialize(program.lower(x).compile()), X))
     )
     text = """
 import pickle, subprocess, iree_collectives
@@ -81,7 +81,7 @@ from jax.experimental import serialize_executable
 stored, x = pickle.load(open("stored", "rb"))
 subprocess.run = None
 loaded = serialize_executable.deserialize_and_load(*stored, iree_collectives.devices()[0].client)
-print((loaded(x) == x.T @ x).all(), loaded.cost_analysis()["flops"] > 0)
+print((loaded(x)[0] == x.T @ x).all(), loaded.cost_analysis()["flops"] > 0)
 """
     variables = {"IREE_COLLECTIVES_RANKS": "4", "IREE_COLLECTIVES_CACHE": "off"}
     assert run("python", "-c", text, variables=variables).stdout == "True True\n"

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from checks import assert_close, normal
 from conftest import four_ranks
 from jax import P, lax
 from jax.experimental import serialize_executable
@@ -151,3 +152,27 @@ def test_a_serialized_program_finds_its_handler():
     stored = serialize_executable.serialize(jax.jit(scale).lower(x).compile())
     loaded = serialize_executable.deserialize_and_load(*stored, x.device.client, [x.device])
     assert loaded(x)[1] == 28
+
+
+def test_in_a_program_that_cannot_be_native_code():
+    def noisy(x):
+        return scale(x + lax.rng_uniform(np.float32(0), np.float32(0.01), x.shape))[1]
+
+    assert 28 <= jax.jit(noisy)(*on_rank(X)) <= 28.1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_what_lapack_chooses_is_jaxs(dtype):
+    def decompose(a):
+        return jnp.linalg.eigh(a), jnp.linalg.eig(a), jnp.linalg.svd(a[..., :4]), lax.linalg.schur(a)
+
+    a = normal(3, 7, 7, dtype=dtype)
+    assert_close(jax.jit(decompose)(*on_rank(a)), jax.jit(decompose)(a), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_an_svd_ends_on_an_infinity(size):
+    a = normal(2, size, size)
+    a[0, 0, 0] = np.inf
+    for svd in (jnp.linalg.svd, jax.jit(lambda a: jnp.linalg.svd(a))):
+        assert np.isfinite(svd(*on_rank(a))[1]).all(1).tolist() == [False, True]

@@ -9,6 +9,14 @@ from checks import assert_as_jax, assert_stablehlo, normal, ours
 from jax import lax
 
 pytestmark = pytest.mark.usefixtures("x64")
+
+
+@pytest.fixture(autouse=True)
+def on_our_kernels(monkeypatch):
+    """The backend leaves some routines to LAPACK."""
+    monkeypatch.setenv("THROUGH", "compile")
+
+
 every_type = pytest.mark.parametrize(
     ("dtype", "tolerance"), [("f4", 2e-3), ("f8", 1e-10), ("c8", 2e-3), ("c16", 1e-10)]
 )

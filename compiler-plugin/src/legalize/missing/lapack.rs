@@ -9,6 +9,8 @@ use manifest::{Kernel, Routine};
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.custom_call"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
+    // The JAX backend leaves some to LAPACK itself.
+    op.attribute("collectives.foreign_call").is_none().then_some(())?;
     // The first letter is the element type's.
     let name = op.call_target()?.strip_prefix("lapack_")?.strip_suffix("_ffi")?.get(1..)?;
     let is = |parameter, letter: u8| op.integer_parameter(parameter) == Some(letter.into());
