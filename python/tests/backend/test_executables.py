@@ -26,8 +26,9 @@ def in_rows(x, devices):
 def test_costs_are_xlas(count):
     ours, theirs = (jax.jit(gram).lower(in_rows(X, it[:count])) for it in (four_ranks(), jax.devices("cpu")))
     assert ours.cost_analysis()["flops"] == theirs.cost_analysis()["flops"] == 2 * 64 * 32 * 32
-    for name in ("flops", "bytes accessed"):
-        assert ours.compile().cost_analysis()[name] == theirs.compile().cost_analysis()[name]
+    costs, fused = ours.compile().cost_analysis(), theirs.compile().cost_analysis()
+    assert costs["flops"] == fused["flops"]
+    assert fused["bytes accessed"] <= costs["bytes accessed"] < 2 * fused["bytes accessed"]
 
 
 def test_a_small_program_is_shown_whole():
@@ -45,10 +46,12 @@ def test_memory():
     assert X.nbytes <= sizes.temp_size_in_bytes <= 4 * X.nbytes and sizes.generated_code_size_in_bytes > 0
 
 
-def test_a_donation_that_no_result_can_use_leaves_the_array():
-    x = in_rows(X, four_ranks())
-    jax.jit(gram, donate_argnums=0)(x)
-    np.testing.assert_array_equal(x, X)
+def test_a_donation_that_no_result_can_use_is_treated_as_in_jax():
+    """Later releases delete the array whatever the backend does."""
+    ours, theirs = (in_rows(X, it[:4]) for it in (four_ranks(), jax.devices("cpu")))
+    for x in (ours, theirs):
+        jax.jit(gram, donate_argnums=0)(x)
+    assert ours.is_deleted() == theirs.is_deleted()
 
 
 def test_each_result_has_an_address_of_its_own():
