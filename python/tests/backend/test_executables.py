@@ -75,9 +75,7 @@ def test_an_executable_goes_with_its_function():
 
 def test_a_serialized_program_runs_in_another_process_without_a_compile(run, tmp_path):
     x, program = in_rows(X, four_ranks()), jax.jit(lambda x: (gram(x), jnp.linalg.eigh(gram(x))[1]))
-    (tmp_path / "stored").write_bytes(
-        pickle.dumps((serialize_executable.serialize(program.lower(x).compile()), X))
-    )
+    (tmp_path / "stored").write_bytes(pickle.dumps((serialize_executable.serialize(program.lower(x).compile()), X)))
     text = """
 import pickle, subprocess, iree_collectives
 from jax.experimental import serialize_executable
