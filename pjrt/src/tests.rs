@@ -133,7 +133,7 @@ fn errors_have_their_codes_and_messages() {
     assert_eq!(upload(&[0], 1 << 50, 0).unwrap_err().0, PJRT_Error_Code_RESOURCE_EXHAUSTED);
     let (_, message) = execute(upload(&[0], 3, 0).unwrap()).unwrap_err();
     assert_eq!(message, "argument 0 of reversal is tensor<3xui8>, expected tensor<4xui8>");
-    let unknown = call!(PJRT_Executable_Serialize, PJRT_Executable_Serialize_Args {});
+    let unknown = call!(PJRT_TopologyDescription_Create, PJRT_TopologyDescription_Create_Args {});
     assert_eq!(unknown.unwrap_err().0, PJRT_Error_Code_UNIMPLEMENTED);
 }
 
