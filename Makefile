@@ -25,7 +25,7 @@ NEWER_PYTHON = $(shell tools/newer-python)
 NO_NEWER_PYTHON := JAX $(LATER_JAXES) cannot be tested: there is no Python 3.12 or 3.13
 # What differs between JAX's releases. `make test` leaves out the slower scripts.
 JAX_TESTS := python/tests/backend python/tests/test_importer.py python/tests/test_signatures.py python/tests/ops/test_partitioner.py
-QUICK := -k 'not (test_resources or test_cache or test_lifecycle or script_agrees or nnx_example or any_shardings)'
+QUICK := -k 'not (test_resources or test_cache or test_lifecycle or script_agrees or nnx_example or any_shardings or is_gone)'
 
 # Lets Open MPI run in a container, and keeps it on this host.
 LOCAL_MPI := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
@@ -63,8 +63,7 @@ demo: build
 
 test: build test-gcl test-linked test-newest-jax $(PYPI_MPIS:%=target/%/ready)
 	cargo test $(CARGO_FLAGS) -- --skip gcl::
-	$(PYTEST) python/tests/ops python/tests/backend
-	$(BIN)/pytest --quiet --ignore python/tests/ops --ignore python/tests/backend
+	$(PYTEST)
 
 target/jax-%/ready: requirements.txt | $(VENV)/ready
 	$(NEWER_PYTHON) -m venv --clear --without-pip $(@D)

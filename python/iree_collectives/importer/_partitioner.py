@@ -19,6 +19,7 @@ from ._jaxlib import ir
 # Whether XLA chooses the sharding of each argument, and of each result.
 OpenPorts = Sequence[Sequence[bool]]
 
+_PREFIX = "iree_collectives_partitioned_"
 _numbers = itertools.count()
 
 
@@ -89,7 +90,7 @@ def _compile_until_stopped(module: Any, options: Any) -> str:
     """Gives why the compile ended. Once the program is partitioned, that does not matter."""
     # A client of our own, so that the user's device count does not matter and does not change.
     client = _jax_internals.make_cpu_client(num_devices=options.num_replicas * options.num_partitions)
-    name, renamed = f"iree_collectives_{next(_numbers)}_", _jaxlib.copy(module)
+    name, renamed = f"{_PREFIX}{next(_numbers)}_", _jaxlib.copy(module)
     renamed.attributes["sym_name"] = ir.StringAttr.get(name)
     try:
         with _stopping(name):
@@ -99,17 +100,22 @@ def _compile_until_stopped(module: Any, options: Any) -> str:
     return "it made no dump"
 
 
+def _stop_if_ours(serialized: bytes) -> None:
+    """It sees other threads' modules too. The name is a module's first field."""
+    if _PREFIX.encode() in serialized[:64]:
+        raise InterruptedError("it made no dump")
+
+
+# A thread that is compiling when a hook is cleared lets go of it without the GIL. That must never free it, even where
+# such a thread and another have miscounted its references.
+_SPARE_REFERENCES = [_stop_if_ours] * 1000
+
+
 @contextlib.contextmanager
 def _stopping(name: str) -> Iterator[None]:
-    """Ends the compile of the module of this name before any code is made. The hook sees other threads' too."""
-
-    def hook(serialized: bytes) -> None:
-        # The name is a module's first field.
-        if name.encode() in serialized[:64]:
-            raise InterruptedError("it made no dump")
-
+    """Ends the compile of the module of this name before any code is made."""
     for stage in _jax_internals.HLO_HOOK_STAGES:
-        _jax_internals.register_hlo_hook(name, stage, hook)
+        _jax_internals.register_hlo_hook(name, stage, _stop_if_ours)
     try:
         yield
     finally:

@@ -104,3 +104,19 @@ print(jax.jit(lambda x: lax.scan(step, x * 0, length=4)[1])(large))
         run("python", "-c", START + text, variables=on_ranks(2, workers=2, codegen=codegen)).stdout
         == "[ 1.  3.  7. 15.]\n"
     )
+
+
+def test_xla_compiles_on_one_thread_while_another_partitions(script):
+    text = """
+from iree_collectives._backend import _xla_runtime
+from iree_collectives.importer import _jaxlib, _split
+code, done = total.lower(rows).as_text().encode(), []
+def compile_for_xla(_):
+    while not done:
+        _xla_runtime.compile(b"func.func @main() { return }")
+with concurrent.futures.ThreadPoolExecutor() as pool, _jaxlib.within():
+    others = pool.map(compile_for_xla, range(3))
+    done += [_split.split(_jaxlib.parse(code), is_global=True).partitions for _ in range(60)]
+print(set(done), list(others))
+"""
+    assert script(text) == "{2} [None, None, None]\n"

@@ -18,7 +18,7 @@ X = np.arange(8, dtype="f4")
 STATELESS = ["scale", "read_attributes", "bump", "copy_bytes", "square_later", "append_digit"]
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="session", autouse=True)
 def library(tmp_path_factory):
     path, source = tmp_path_factory.mktemp("handlers") / "handlers.so", Path(__file__).parent / "scripts/handlers.cc"
     words = ["c++", "-std=c++17", "-w", "-shared", "-fPIC", "-I", jax.ffi.include_dir(), source, "-o", path]
