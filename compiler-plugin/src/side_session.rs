@@ -17,6 +17,7 @@ type Handle = *mut c_void;
 // IREE's embedding API.
 unsafe extern "C" {
     fn ireeCompilerSessionCreate() -> Handle;
+    fn ireeCompilerSessionDestroy(session: Handle);
     fn ireeCompilerSourceWrapBuffer(
         session: Handle,
         name: *const c_char,
@@ -25,7 +26,9 @@ unsafe extern "C" {
         ends_in_zero: bool,
         source: *mut Handle,
     ) -> Handle;
+    fn ireeCompilerSourceDestroy(source: Handle);
     fn ireeCompilerInvocationCreate(session: Handle) -> Handle;
+    fn ireeCompilerInvocationDestroy(invocation: Handle);
     fn ireeCompilerInvocationEnableConsoleDiagnostics(invocation: Handle);
     fn ireeCompilerInvocationParseSource(invocation: Handle, source: Handle) -> bool;
     fn ireeCompilerInvocationSetCompileToPhase(invocation: Handle, phase: *const c_char);
@@ -34,16 +37,15 @@ unsafe extern "C" {
     fn ireeCompilerInvocationOutputVMBytecode(invocation: Handle, output: Handle) -> Handle;
     fn ireeCompilerOutputOpenMembuffer(output: *mut Handle) -> Handle;
     fn ireeCompilerOutputMapMemory(output: Handle, contents: *mut *mut u8, length: *mut u64) -> Handle;
+    fn ireeCompilerOutputDestroy(output: Handle);
 }
 
 /// `source` is MLIR's bytecode, or its text with a zero at the end.
-///
-/// The session is never destroyed. That takes milliseconds, and a process has at most one for each goal.
 pub fn compile(source: &[u8], goal: Goal) -> Option<Vec<u8>> {
     const STANDARD_PIPELINE: c_int = 0;
     let (mut buffer, mut output, mut start, mut length) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut(), 0);
     let is_text = matches!(goal, Goal::Text(_));
-    // SAFETY: each object is used as the API says. An error is not null.
+    // SAFETY: each object is used as the API says, and destroyed before what it was made from. An error is not null.
     unsafe {
         let session = ireeCompilerSessionCreate();
         let invocation = ireeCompilerInvocationCreate(session);
@@ -68,6 +70,11 @@ pub fn compile(source: &[u8], goal: Goal) -> Option<Vec<u8>> {
                 Goal::Vmfb => ireeCompilerInvocationOutputVMBytecode(invocation, output).is_null(),
             }
             && ireeCompilerOutputMapMemory(output, &mut start, &mut length).is_null();
-        succeeds.then(|| slice::from_raw_parts(start, length as usize).to_vec())
+        let bytes = succeeds.then(|| slice::from_raw_parts(start, length as usize).to_vec());
+        ireeCompilerInvocationDestroy(invocation);
+        ireeCompilerOutputDestroy(output);
+        ireeCompilerSourceDestroy(buffer);
+        ireeCompilerSessionDestroy(session);
+        bytes
     }
 }
