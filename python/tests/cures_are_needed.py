@@ -44,7 +44,7 @@ WITNESSES = {
     "widening": "test_reductions.py::test_boolean_complex_and_unsigned_products",
 }
 # These would catch what the cure leaves, so they are left out with it.
-UNDERSTUDIES = {"scan": ["reduce_window"]}
+UNDERSTUDIES = {"scan": ["reduce_window"], "sort": ["sorting_network"]}
 # It only has what the others share.
 NO_CURE = {"regions"}
 # No program is known that still needs these beside the others. Nor are their faults known to be gone.

@@ -45,7 +45,6 @@ def compile_each(module: Any, partitions: int) -> list[bytes]:
         for name in list(op.attributes):
             if name.startswith(_OF_PARTITIONING):
                 del op.attributes[name]
-    _lapack.guard(ops)
     for mesh in ops.named("sdy.mesh"):
         mesh.erase()
     identities = ops.named("stablehlo.partition_id")

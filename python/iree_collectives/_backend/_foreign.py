@@ -61,7 +61,6 @@ def lower(ops: Ops, targets: dict[str, bool]) -> tuple[list[Call], list[tuple[An
     """Numbers the direct calls for the compiler. Leaves the others, and gives XLA's executable for each."""
     direct: list[Call] = []
     through_xla = []
-    _lapack.guard(ops)
     for call in [
         it for it in ops.named("stablehlo.custom_call") if call_target(it) in targets and not _lapack.is_unique(it)
     ]:

@@ -8,18 +8,18 @@ import re
 from typing import Any
 
 from .. import _jax_internals
-from ..importer._jaxlib import Ops, call_target, ir
+from ..importer._jaxlib import Ops, call_target
 from . import _custom_calls
 
 PREFIX = "lapack_"
-CHOOSES = re.compile("lapack_.(geev|gees|syevd|heevd|gesdd)_ffi")
-# Nothing that we can do to its operand is known to make this end.
-MAY_NEVER_END = re.compile("lapack_.gesvd")
+CHOOSES = re.compile("lapack_.(geev|gees|syevd|heevd)_ffi")
+# Its SVDs can loop for ever on a matrix that is not finite, so they stay with our kernels, which look first.
+MAY_NEVER_END = re.compile("lapack_.(gesdd|gesvd)")
 
 
 def is_unique(call: Any) -> bool:
     """Whether it gives only values that have an order of their own."""
-    is_sorted = re.match("lapack_.(syevd|heevd|gesdd)", call_target(call))
+    is_sorted = re.match("lapack_.(syevd|heevd)", call_target(call))
     return bool(is_sorted) and _custom_calls.settings_of(call)["mode"].value == ord("N")
 
 
@@ -27,13 +27,3 @@ def start_for(ops: Ops) -> None:
     """JAX does this as it lowers, which a stored program skips."""
     if any(name.startswith(PREFIX) for name in ops.call_targets()):
         _jax_internals.start_lapack()
-
-
-def guard(ops: Ops) -> None:
-    """Its SVD can loop for ever on an infinity, but refuses a NaN. This makes the one the other."""
-    for call in ops.named("stablehlo.custom_call"):
-        if re.match("lapack_.gesdd", call_target(call)):
-            matrix = call.operands[0]
-            with ir.InsertionPoint(call), call.location:
-                zeros = ir.Operation.create("stablehlo.subtract", [matrix.type], [matrix, matrix]).result
-                call.operands[0] = ir.Operation.create("stablehlo.subtract", [matrix.type], [matrix, zeros]).result

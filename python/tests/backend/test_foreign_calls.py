@@ -164,7 +164,7 @@ def test_in_a_program_that_cannot_be_native_code():
 @pytest.mark.parametrize("dtype", ["f4", "c8"])
 def test_what_lapack_chooses_is_jaxs(dtype):
     def decompose(a):
-        return jnp.linalg.eigh(a), jnp.linalg.eig(a), jnp.linalg.svd(a[..., :4]), lax.linalg.schur(a)
+        return jnp.linalg.eigh(a), jnp.linalg.eig(a), lax.linalg.schur(a)
 
     a = normal(3, 7, 7, dtype=dtype)
     assert_close(jax.jit(decompose)(*on_rank(a)), jax.jit(decompose)(a), tolerance=1e-5)
