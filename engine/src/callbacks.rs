@@ -40,8 +40,7 @@ impl Callbacks {
         let find = |name: &String| module.streams().iter().enumerate().find(|(_, stream)| stream.name == *name);
         let result = |name| {
             let (index, stream) = find(name).ok_or_else(|| failure("the compiler has dropped a callback's result"))?;
-            let count: usize = stream.tensor.shape.iter().flatten().product();
-            Ok((index, count * stream.tensor.element.bytes()))
+            Ok((index, stream.tensor.bytes()))
         };
         let mut sites = HashMap::new();
         for Callback { function, trigger, results } in &callbacks {

@@ -19,6 +19,7 @@ use crate::{
 use collectives::{ANY_CALLER, lock};
 use hal::{Driver, ElementType, Footprint, LazyProgram, Rank, SessionOptions, Turn};
 use std::{
+    ptr,
     sync::{
         Arc, Mutex, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -159,10 +160,12 @@ impl Executable {
             let (name, given, expected) = (&self.name, arguments.len(), self.local.len());
             return Err(failure(format!("{name} was given arguments for {given} devices, and has {expected} here")));
         }
+        let donated = || self.donated.iter().copied().filter(|position| !kept.contains(&(*position as i64)));
         static RUNS: AtomicU64 = AtomicU64::new(1);
         let (devices, run) = (self.local.iter().map(|(_, device)| *device), RUNS.fetch_add(1, Relaxed));
         let mut calls =
             devices.zip(arguments).map(|(it, given)| self.call(it, run, given)).collect::<Result<Vec<_>>>()?;
+        arguments.iter().try_for_each(|given| self.check_donations(given, donated()))?;
         let is_ready = || calls.iter().flat_map(Call::awaited).all(Event::is_settled);
         let runs_here = self.is_quick && is_ready() && !self.devices.profiler.is_recording();
         let outer = if runs_here { None } else { self.outer_call(&calls)? };
@@ -183,8 +186,8 @@ impl Executable {
         let place = (!runs_here).then(|| Place::next(outer)).transpose()?;
         let program = self.program_on(&queue, runs_here)?;
 
-        for position in self.donated.iter().filter(|position| !kept.contains(&(**position as i64))) {
-            arguments.iter().for_each(|given| given[*position].delete());
+        for position in donated() {
+            arguments.iter().for_each(|given| given[position].delete());
         }
         if let Runner::Host { is_replicated: true, .. } = self.runner {
             calls.truncate(1);
@@ -245,6 +248,24 @@ impl Executable {
             Runner::Module { entry, .. } => entry.module.manifest().is_none_or(|it| !it.collectives.is_empty()),
             Runner::Host { op, .. } => !op.gathered.is_empty(),
         }
+    }
+
+    /// JAX's other backends refuse an array that is donated and also passed again, so a script must not rely on it.
+    fn check_donations(&self, given: &[&Buffer], donated: impl Iterator<Item = usize>) -> Result {
+        let mut donated = Vec::from_iter(donated.map(|position| (ptr::from_ref(given[position]), position)));
+        donated.sort_unstable();
+        for (other, buffer) in given.iter().enumerate() {
+            if let Ok(found) = donated.binary_search_by_key(&ptr::from_ref(*buffer), |(buffer, _)| *buffer)
+                && let (_, position) = donated[found]
+                && position != other
+            {
+                let name = &self.name;
+                return Err(failure(format!(
+                    "argument {position} of {name} is donated, and is also argument {other}; pass a copy for one of them"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// As yet without results.

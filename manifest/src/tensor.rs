@@ -69,6 +69,11 @@ impl TensorType {
         self.shape.iter().copied().collect()
     }
 
+    /// A dynamic dimension counts as 1.
+    pub fn bytes(&self) -> usize {
+        self.shape.iter().flatten().product::<usize>() * self.element.bytes()
+    }
+
     pub fn admits_shape(&self, shape: &[usize]) -> bool {
         self.shape.len() == shape.len()
             && self.shape.iter().zip(shape).all(|(want, got)| want.is_none_or(|n| n == *got))

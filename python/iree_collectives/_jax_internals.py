@@ -52,6 +52,7 @@ PassManager = _need("jax.extend.mlir.passmanager:PassManager")
 MeshAttr = _need("jax.extend.mlir.dialects.sdy:MeshAttr")
 MeshAxisAttr = _need("jax.extend.mlir.dialects.sdy:MeshAxisAttr")
 AliasAttr = _need("jax.extend.mlir.dialects.stablehlo:OutputOperandAlias")
+ScatterNumbers = _need("jax.extend.mlir.dialects.stablehlo:ScatterDimensionNumbers")
 deserialize_portable_artifact = _need("jax.extend.mlir:deserialize_portable_artifact")
 serialize_portable_artifact = _need("jax.extend.mlir:serialize_portable_artifact")
 stablehlo_version = _need("jax.extend.mlir.dialects.stablehlo:get_current_version")
@@ -89,12 +90,14 @@ wrap_get_backend = _replacer("jax._src.xla_bridge:get_backend")
 wrap_export = _replacer("jax._src.export._export:_export_lowered")
 wrap_dlpack_export = _replacer("jaxlib._jax:buffer_to_dlpack_managed_tensor")
 wrap_dlpack_import = _replacer("jaxlib._jax:dlpack_managed_tensor_to_buffer")
-dlpack_platforms = _need("jax._src.dlpack:_DL_DEVICE_TO_PLATFORM")
 _wrap_compiling = _replacer("jax._src.compiler:compile_or_get_cached")
 
 _bridge = _need("jax._src.xla_bridge")
 _register_plugin = _need("jax._src.xla_bridge:register_plugin")
 _register_profiler = _need("jaxlib._profiler:register_plugin_profiler")
+_dlpack = _need("jax._src.dlpack")
+_dlpack_platforms = _need("jax._src.dlpack:_DL_DEVICE_TO_PLATFORM")
+_DeviceType = _need("jax._src.dlpack:DLDeviceType")
 _Array = _need("jax._src.array:ArrayImpl")
 _Lowering = _need("jax._src.interpreters.pxla:MeshComputation")
 _factories = _need("jax._src.xla_bridge:_backend_factories")
@@ -141,6 +144,17 @@ def register_plugin(platform: str, api: object, client_options: Callable[[], Map
 def wrap_dlpack_device(wrapper: Callable[[Any, Any], tuple[int, int]]) -> None:
     original = _Array.__dlpack_device__
     _Array.__dlpack_device__ = lambda array: wrapper(original, array)
+
+
+def import_host_arrays_to(platform: str) -> None:
+    """For `from_dlpack`. An array of XLA's CPU, which alone names its memory by JAX's own enum, stays there."""
+
+    class Platforms(dict[int, str]):
+        def __getitem__(self, memory: int) -> str:
+            is_ours = memory == _DeviceType.kDLCPU and not isinstance(memory, _DeviceType)
+            return platform if is_ours else super().__getitem__(memory)
+
+    _dlpack._DL_DEVICE_TO_PLATFORM = Platforms(_dlpack_platforms)
 
 
 def take_over_early_costs(platform: str, costs: Callable[[Any], Mapping[str, float]]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..importer._jaxlib import ir
+from ..importer._jaxlib import integer, ir
 from ._ports import port_of
 
 
@@ -48,7 +48,3 @@ def replace(call: Any, arrays: Iterable[Any]) -> None:
 
 def new_token() -> Any:
     return ir.Operation.create("stablehlo.after_all", [ir.Type.parse("!stablehlo.token")]).result
-
-
-def integer(number: int) -> Any:
-    return ir.IntegerAttr.get(ir.IntegerType.get_signless(32), number)

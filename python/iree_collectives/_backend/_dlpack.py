@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 # DLPack's number for the host's memory.
-CPU = 1
+_CPU = 1
 
 
 def device_of(original: Callable[[Any], tuple[int, int]], array: Any) -> tuple[int, int]:
     """Wraps `Array.__dlpack_device__`."""
-    return (CPU, 0) if _is_on_a_rank(array) else original(array)
+    return (_CPU, 0) if _is_on_a_rank(array) else original(array)
 
 
 def export(xlas_cpu: Callable[[], Any], original: Callable[..., Any], array: Any, **options: Any) -> Any:

@@ -98,7 +98,7 @@ def _mark(call: Any, number: int) -> Call:
     attributes = {
         "call_target_name": ir.StringAttr.get(name),
         "has_side_effect": ir.BoolAttr.get(has_effects),
-        "collectives.foreign_call": _custom_calls.integer(number),
+        "collectives.foreign_call": _jaxlib.integer(number),
         "collectives.aliases": ir.DenseI64ArrayAttr.get(pairs),
     }
     with ir.InsertionPoint(call), call.location:

@@ -44,7 +44,7 @@ def register() -> None:
     if chosen == [PLATFORM]:
         _cpu_alias.answer_to_cpu(PLATFORM)
     elif chosen[0] == PLATFORM:
-        _jax_internals.dlpack_platforms[_dlpack.CPU] = PLATFORM
+        _jax_internals.import_host_arrays_to(PLATFORM)
     if chosen[0] == PLATFORM:
         _jax_internals.wrap_backend_start(_start_backend)
 

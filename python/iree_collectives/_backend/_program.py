@@ -141,9 +141,9 @@ def _find_or_compile(source: Source, ops: Ops, positions: list[str], which_op_ha
 
 def _make_module(compiled: Compiled, per_rank: Split, foreign_targets: dict[str, bool]) -> None:
     """Completes `compiled`."""
-    compiled.elements = None if foreign_targets else _count_elements(per_rank.ops, port_types(per_rank.module)[0])
-    callbacks = _callbacks.find(per_rank.ops)
+    elements, callbacks = _count_elements(per_rank.ops, port_types(per_rank.module)[0]), _callbacks.find(per_rank.ops)
     compiled.direct_calls, through_xla = _foreign.lower(per_rank.ops, foreign_targets)
+    compiled.elements = None if compiled.direct_calls else elements
     compiled.sites = _callbacks.lower_to_streams([*callbacks, *through_xla])
     if compiled.direct_calls or compiled.sites:
         per_rank.ops = Ops(per_rank.module)

@@ -8,7 +8,7 @@ from typing import Any
 from .._native import Error
 from . import _jaxlib
 from ._entry import entry_of, port_types
-from ._jaxlib import Ops, ir
+from ._jaxlib import Ops, integer, ir
 from ._split import DONATIONS, Split
 
 # The compiler plugin reads these.
@@ -33,7 +33,7 @@ def finish(split: Split) -> Any:
         (FORMAT_ATTRIBUTE, FORMAT_VERSION),
     ):
         if count:
-            split.module.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), count)
+            split.module.attributes[name] = integer(count)
     return split.module
 
 

@@ -46,6 +46,10 @@ def call_target(op: Any) -> str:
     return str(op.attributes["call_target_name"].value)
 
 
+def integer(number: int) -> Any:
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(32), number)
+
+
 def body_of(op: Any) -> Any:
     return op.regions[0].blocks[0]
 

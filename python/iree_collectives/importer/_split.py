@@ -7,6 +7,7 @@ from . import _jaxlib, _unsharded
 from ._constraints import Constraints
 from ._entry import port_attributes, port_types
 from ._jaxlib import Ops
+from ._partial_scatters import scatter_in_parts
 from ._partitioner import OpenPorts, from_dump, partition
 from ._partitioner_faults import avoid_partitioner_faults, remove_pairings
 from ._risky_shardings import Risks
@@ -62,6 +63,7 @@ def _partition(module: Any, ops: Ops, grid: tuple[int, int], open_ports: OpenPor
         for given, ports in zip(open_ports, port_attributes(module), strict=True)
     ]
     constraints, risks = Constraints(module, ops), Risks(ops)
+    scatter_in_parts(ops)
     avoid_partitioner_faults(ops)
     if grid[1] > 1 and constraints.are_possible:
         keep_hard_windows_whole(ops, constraints, grid[1])

@@ -49,6 +49,30 @@ print(exported.sum())
     assert script(text) == "24.0 0.0 32.0 24.0\n21.0 (2, 4)\n28.0\n"
 
 
+def test_dlpack_leaves_an_array_of_xlas_cpu_there(run):
+    text = """
+import jax, jax.numpy as jnp, numpy as np
+x = np.arange(4.0)
+print(*(jnp.from_dlpack(it).device.platform for it in (x, jnp.array(x), jax.device_put(x, jax.devices("cpu")[0]))))
+"""
+    found = run("python", "-c", text, variables={"JAX_PLATFORMS": "iree_collectives,cpu"})
+    assert found.stdout == "iree_collectives iree_collectives cpu\n"
+
+
+def test_an_array_cannot_be_both_donated_and_passed_again(script):
+    text = """
+x = jnp.ones(4)
+try:
+    jax.jit(jnp.subtract, donate_argnums=1)(x, x)
+except jax.errors.JaxRuntimeError as error:
+    print(error)
+print(x)
+"""
+    refusal, after = script(text).splitlines()
+    assert "argument 1 of jit_subtract is donated, and is also argument 0" in refusal
+    assert after == "[1. 1. 1. 1.]"
+
+
 def test_an_explicit_copy_has_bytes_of_its_own(script):
     text = """
 x = jax.device_put(np.arange(8.0), first)

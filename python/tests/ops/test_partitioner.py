@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import mesh_of
+from conftest import four_ranks, mesh_of
 from jax import P, lax
 
 import iree_collectives.importer
@@ -71,6 +71,21 @@ def test_the_gradient_of_a_lookup_in_a_reduced_table(spec):
     with jax.set_mesh(jax.make_mesh((2, 2), ("dp", "tp"), (jax.sharding.AxisType.Explicit,) * 2)):
         module = iree_collectives.compile(jax.grad(total), *jax.device_put((table, ids), (P(*spec), P(("dp", "tp")))))
     assert module(table, ids).tolist() == [[3, 3], [1, 1]]
+
+
+@pytest.mark.parametrize("batch", [None, "dp", "tp", ("tp", "dp")])
+@pytest.mark.parametrize("unreduced", [{"dp"}, {"dp", "tp"}])
+def test_an_unreduced_histogram_has_a_part_for_each_stretch_of_its_rows(batch, unreduced):
+    def histogram(ids, weights):
+        table = jax.reshard(jnp.zeros(3), P(reduced=unreduced))
+        return jax.grad(lambda table: (table.at[ids].get(out_sharding=P(batch)) * weights).sum())(table)
+
+    ids, explicit = np.arange(12, dtype="i4") * 2 % 5 % 3, (jax.sharding.AxisType.Explicit,) * 2
+    with jax.set_mesh(jax.make_mesh((2, 2), ("dp", "tp"), explicit, devices=four_ranks())):
+        found = jax.jit(histogram)(*jax.device_put((ids, X), P(batch)))
+        assert jax.reshard(found, P()).tolist() == np.bincount(ids, X, 3).tolist()
+    first = slice(12 // 2 ** len(unreduced))
+    assert found.addressable_shards[0].data.tolist() == np.bincount(ids[first], X[first], 3).tolist()
 
 
 def test_mending_a_risky_sharding_prints_nothing(capfd):

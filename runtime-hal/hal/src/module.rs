@@ -213,7 +213,7 @@ impl Module {
         let compiled = &native.functions[function.ordinal];
         let is_reused = |storage| matches!(storage, Storage::Argument(it) if function.arguments[it].is_donated);
         let reused = compiled.results.iter().filter(|(_, storage)| is_reused(*storage));
-        let reused = reused.map(|(it, _)| it.shape.iter().flatten().product::<usize>() * it.element.bytes()).sum();
+        let reused = reused.map(|(it, _)| it.bytes()).sum();
         let is_shared = |storage| match storage {
             Storage::New => false,
             Storage::Argument(it) => !function.arguments[it].is_donated && !function.arguments[it].is_overwritten,

@@ -141,8 +141,6 @@ impl Services<'_> {
     unsafe fn work(&mut self, number: usize, tensors: References, nest: Option<Nest>) -> Result<()> {
         let (Site { work, location }, groups) = (&self.sites[number], self.groups);
         let failed = |error: StreamError| Error::Runtime(error.to_string());
-        let transfer_bytes =
-            |it: &Stream| it.tensor.shape.iter().flatten().product::<usize>() * it.tensor.element.bytes();
         // SAFETY: each arm takes the references that its work lists, with the sizes that the compiler planned.
         unsafe {
             let root = |index| i32::from_ne_bytes(tensors.read(index, 4).try_into().expect("it has four"));
@@ -185,11 +183,11 @@ impl Services<'_> {
                     tensors.bytes(1, 1)[0] = groups.is_root(grouping, root(0), location)?.into()
                 }
                 Work::Read { stream } => {
-                    let transfer = tensors.bytes(0, transfer_bytes(&self.streams.0[stream]));
+                    let transfer = tensors.bytes(0, self.streams.0[stream].tensor.bytes());
                     keeping_subnormals(|| self.streams.1.read(stream, transfer)).map_err(failed)?;
                 }
                 Work::Write { stream } => {
-                    let transfer = tensors.read(0, transfer_bytes(&self.streams.0[stream]));
+                    let transfer = tensors.read(0, self.streams.0[stream].tensor.bytes());
                     keeping_subnormals(|| self.streams.1.write(stream, transfer)).map_err(failed)?;
                 }
             }
