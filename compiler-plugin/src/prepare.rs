@@ -20,7 +20,7 @@ mod vhlo;
 use crate::{
     ir::{Builder, Module, Op, Result},
     placeholder::Placeholder,
-    settings::{PROBE_ATTRIBUTE, Settings},
+    settings::PROBE_ATTRIBUTE,
     stored_manifest,
 };
 use groups::Communication;
@@ -32,8 +32,6 @@ pub fn run(module: &mut Module) -> Result {
     {
         return Ok(());
     }
-    // Its thread must have ended before an error ends the process.
-    Settings::get(module.op())?;
     vhlo::to_stablehlo(module)?;
     sharding::refuse_unpartitioned(module.op())?;
     asynchronous::make_synchronous(module.op())?;

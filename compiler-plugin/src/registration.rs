@@ -10,7 +10,6 @@ compile_error!("the plugin follows the x86-64 Linux C++ calling convention");
 use crate::{
     compiler_library::{CompilerLibrary, Hidden},
     pass::{self, Stage},
-    settings::Settings,
 };
 use melior::ContextRef;
 use mlir_sys::{MlirContext, MlirOpPassManager, mlirOpPassManagerAddOwnedPass};
@@ -178,7 +177,6 @@ unsafe extern "C" fn on_activate(session: *mut Session) -> bool {
 }
 
 unsafe extern "C" fn add_early_passes(_: *mut Session, manager: *mut c_void) {
-    Settings::ask_ahead();
     for pass in pass::passes(Stage::BeforeConversion) {
         // SAFETY: IREE passes a live `OpPassManager`, which takes ownership of the pass.
         unsafe { mlirOpPassManagerAddOwnedPass(MlirOpPassManager { ptr: manager }, pass.to_raw()) }

@@ -6,10 +6,7 @@ use crate::{
     side_session::{self, Goal},
     targets::Targets,
 };
-use std::{
-    sync::{Once, OnceLock},
-    thread,
-};
+use std::sync::OnceLock;
 
 /// On the tiny module, which our passes leave alone.
 pub const PROBE_ATTRIBUTE: &str = "collectives.probe";
@@ -24,12 +21,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Starts to find them out, while IREE sets up its passes.
-    pub fn ask_ahead() {
-        static ASKED: Once = Once::new();
-        ASKED.call_once(|| drop(thread::Builder::new().spawn(|| SETTINGS.get_or_init(Self::probe).is_some())));
-    }
-
     pub fn get(module: Op) -> Result<&'static Self> {
         SETTINGS.get_or_init(Self::probe).as_ref().ok_or_else(|| module.error("cannot be compiled with these flags"))
     }
