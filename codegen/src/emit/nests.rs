@@ -184,13 +184,24 @@ impl<'a, 'w> NestWriter<'a, 'w> {
         let is_long = reduced.iter().map(|it| loops[*it].trips()).product::<usize>() > LONGEST_SINGLE_SUM * parts;
         let wide = if is_sum && is_long && elements == [Element::F32] { vec![Element::F64] } else { elements.clone() };
 
-        let sums = if reduced.is_empty() && *parts == 1 {
+        let starts = |this: &mut Self| {
+            let operands = &node.operands[count..2 * count];
+            Vec::from_iter(operands.iter().map(|it| this.evaluator.element(*it, &Index::of_scalar())))
+        };
+        let has_one_term = reduced.is_empty() && *parts == 1;
+        // As in XLA, so a function such as `sum + x * x`, which is not associative, means what it seems to.
+        let begins_with_starts = !has_one_term && !self.nest.commutes(graph);
+
+        let sums = if has_one_term {
             self.inputs(&index)
         } else {
             let sums = Vec::from_iter(wide.iter().map(|element| writer.variable(Scalar::of(*element), index.lanes)));
             for (position, sum) in sums.iter().enumerate() {
                 let identity = if let Fold::Plain(ops) = fold { ops[position].identity(wide[position]) } else { None };
                 sum.set(writer.constant(Scalar::of(wide[position]), identity.unwrap_or(0)));
+            }
+            if begins_with_starts {
+                sums.iter().zip(starts(self)).for_each(|(sum, start)| sum.set(start.spread(index.lanes)));
             }
             let mut add = |this: &mut Self| this.accumulate(fold, &sums, &wide, &reduced, &index);
             if *parts == 1 {
@@ -205,10 +216,12 @@ impl<'a, 'w> NestWriter<'a, 'w> {
         };
         let totals = self.across_lanes(fold, &wide, sums.into_iter().map(|sum| sum.spread(index.lanes)).collect());
         let totals = Vec::from_iter((0..count).map(|it| convert(totals[it], wide[it], elements[it])));
-        let starts = Vec::from_iter(
-            node.operands[count..2 * count].iter().map(|it| self.evaluator.element(*it, &Index::of_scalar())),
-        );
-        let results = self.evaluator.fold(fold, &elements, &starts, &totals);
+        let results = if begins_with_starts {
+            totals
+        } else {
+            let starts = starts(self);
+            self.evaluator.fold(fold, &elements, &starts, &totals)
+        };
 
         let shape = &graph[node.operands[0]].shape;
         let kept = Vec::from_iter((0..shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }));
@@ -243,7 +256,7 @@ impl<'a, 'w> NestWriter<'a, 'w> {
                 let later = reduced
                     .iter()
                     .map(|it| self.trips[*it])
-                    .filter(|_| matches!(fold, Fold::Block { .. }))
+                    .filter(|_| matches!(fold, Fold::Block { commutes: true, .. }))
                     .reduce(|a, b| a | b);
                 let is_first = later.map(|later| later.compare("eq", later.integer(0)));
                 folded

@@ -1,27 +1,34 @@
 """Makes a program's calls of the host into transfers on host streams, which work anywhere in a program."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..importer._jaxlib import Ops, call_target, ir
-from . import _custom_calls, _sub_byte, _xla_runtime
+from . import _buffer_callbacks, _custom_calls, _sub_byte, _xla_runtime
 from ._cpu_alias import in_callback
 from ._ports import HostFunction, Port, array_types, on_bytes, port_of
 
-_TARGET = re.compile("xla_ffi(_partitioned)?_python_cpu_callback")
+_WITH_BUFFERS = "xla_buffer_python_cpu_callback"
+# jaxlib registers these, but they need data that only its own backends get.
+TARGETS = {"xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback", _WITH_BUFFERS}
 # StableHLO's kinds of channel.
 _TO_HOST, _FROM_HOST = 2, 3
 
-# Which of the program's callbacks it is, or else one of XLA's executables.
-Callee = int | bytes
+# Which of the program's callbacks it is; that with its results and aliases, if it takes buffers; or XLA's executable.
+Callee = int | tuple[int, list[Port], list[tuple[int, int]]] | bytes
 # What is called, its operands, its trigger stream, and its results' streams.
 Site = tuple[Callee, list[Port], str, list[str]]
 
 
 def find(ops: Ops) -> list[tuple[Any, Callee]]:
-    calls = [op for op in ops.named("stablehlo.custom_call") if _TARGET.fullmatch(call_target(op))]
-    return [(call, int(_custom_calls.settings_of(call)["index"].value)) for call in calls]
+    return [(op, _callee_of(op)) for op in ops.named("stablehlo.custom_call") if call_target(op) in TARGETS]
+
+
+def _callee_of(call: Any) -> Callee:
+    index = int(_custom_calls.settings_of(call)["index"].value)
+    if call_target(call) != _WITH_BUFFERS:
+        return index
+    return index, list(map(port_of, _custom_calls.result_types(call))), _custom_calls.aliases_of(call)
 
 
 def lower_to_streams(calls: Sequence[tuple[Any, Callee]]) -> list[Site]:
@@ -32,8 +39,12 @@ def bind(site: Site, callbacks: Sequence[Callable[..., Any]]) -> tuple[HostFunct
     callee, operands, trigger, results = site
     if isinstance(callee, bytes):
         return on_bytes(_xla_runtime.load(callee, array_types(operands)), operands), trigger, results
+    if isinstance(callee, int):
+        function = callbacks[callee]
+    else:
+        function = _buffer_callbacks.returning_results(callbacks[callee[0]], *callee[1:])
     # An ordered callback takes a token first, and gives it back.
-    callback, tokens = in_callback()(callbacks[callee]), [None] * operands.count(None)
+    callback, tokens = in_callback()(function), [None] * operands.count(None)
     return on_bytes(lambda arrays: callback(*tokens, *arrays)[len(tokens) :], operands), trigger, results
 
 

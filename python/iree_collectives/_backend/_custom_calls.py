@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from .. import _jax_internals
 from ..importer._jaxlib import integer, ir
 from ._ports import port_of
 
@@ -12,6 +13,12 @@ def settings_of(call: Any) -> Any:
     return next(
         (call.attributes[it] for it in ("mhlo.backend_config", "backend_config") if it in call.attributes), None
     )
+
+
+def aliases_of(call: Any) -> list[tuple[int, int]]:
+    """Each is an operand and the result that has its memory."""
+    listed = call.attributes["output_operand_aliases"] if "output_operand_aliases" in call.attributes else []
+    return [(it.operand_index, (it.output_tuple_indices or [0])[0]) for it in map(_jax_internals.AliasAttr, listed)]
 
 
 def operand_types(call: Any) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..importer import _jaxlib
 from ..importer._jaxlib import Ops, ir
-from . import _lapack, _xla_runtime
+from . import _xla_runtime
 from ._ports import HostFunction, Port, array_types, on_bytes, size_of
 
 # On the module of one of JAX's own functions, such as an op outside any `jit`.
@@ -32,10 +32,6 @@ def is_small(ports: Sequence[Port], copies: int = 1) -> bool:
 
 def needs_ranks(ops: Ops) -> bool:
     return any(name.partition(".")[2].startswith(_NEEDS_RANKS) for name in ops.by_name)
-
-
-def may_never_end(ops: Ops) -> bool:
-    return any(map(_lapack.MAY_NEVER_END.match, ops.call_targets()))
 
 
 def compile_each(module: Any, partitions: int) -> list[bytes]:

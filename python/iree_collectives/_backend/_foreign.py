@@ -15,11 +15,9 @@ from .._dtypes import dtype_of
 from .._native import Error
 from ..importer import _jaxlib
 from ..importer._jaxlib import Ops, call_target, ir
-from . import _custom_calls, _lapack, _sub_byte, _xla_runtime
+from . import _callbacks, _custom_calls, _lapack, _sub_byte, _xla_runtime
 from ._ports import Port, port_of
 
-# These need data that only jaxlib's own backends get.
-_CALLBACKS = ("xla_ffi_python_", "xla_ffi_partitioned_python_", "xla_buffer_python_")
 _ARRAYS = {
     ir.DenseI8ArrayAttr: "i8",
     ir.DenseI16ArrayAttr: "i16",
@@ -39,8 +37,8 @@ def targets_of(ops: Ops) -> dict[str, bool]:
     """Those that are registered, each with whether it can be called directly."""
     names = sorted(
         name
-        for name in ops.call_targets()
-        if _lapack.CHOOSES.match(name) or not name.startswith((_lapack.PREFIX, *_CALLBACKS))
+        for name in ops.call_targets() - _callbacks.TARGETS
+        if _lapack.CHOOSES.match(name) or not name.startswith(_lapack.PREFIX)
     )
     registered = _jax_internals.registered_targets("Host") if names else {}
     return {name: _is_stateless(name, registered[name]) for name in names if name in registered}
@@ -86,7 +84,7 @@ def bind(calls: Sequence[Call]) -> list[tuple[Any, ...]]:
 def _mark(call: Any, number: int) -> Call:
     name, settings, types = call_target(call), _custom_calls.settings_of(call), _custom_calls.result_types(call)
     ports = [port_of(it) for it in _custom_calls.operand_types(call)], [port_of(it) for it in types]
-    aliases = _aliases(call)
+    aliases = _custom_calls.aliases_of(call)
     # The module has no tokens.
     places = [list(itertools.accumulate(map(bool, side), initial=0)) for side in ports]
     pairs = [
@@ -110,11 +108,6 @@ def _mark(call: Any, number: int) -> Call:
     described = (name, *ports, aliases, _attribute(settings) if isinstance(settings, ir.DictAttr) else {})
     _custom_calls.replace(call, results)
     return described
-
-
-def _aliases(call: Any) -> list[tuple[int, int]]:
-    listed = call.attributes["output_operand_aliases"] if "output_operand_aliases" in call.attributes else []
-    return [(it.operand_index, (it.output_tuple_indices or [0])[0]) for it in map(_jax_internals.AliasAttr, listed)]
 
 
 def _axis_orders(call: Any, name: str, ports: Sequence[Port]) -> list[list[int]]:

@@ -1,20 +1,19 @@
 """Which of JAX's calls of LAPACK go to LAPACK itself, and not to our kernels.
 
-An eigenvector's sign, and the order of eigenvalues or of a Schur form, are LAPACK's own choice. Samples and projections
-depend on it, so only LAPACK gives JAX's numbers.
+The sign of an eigenvector or a singular vector, and the order of eigenvalues or of a Schur form, are LAPACK's own
+choice. Samples and projections depend on it, so only LAPACK gives JAX's numbers.
 """
 
 import re
 from typing import Any
 
 from .. import _jax_internals
-from ..importer._jaxlib import Ops, call_target
+from ..importer._jaxlib import Ops, call_target, copy, ir, stablehlo
 from . import _custom_calls
 
 PREFIX = "lapack_"
-CHOOSES = re.compile("lapack_.(geev|gees|syevd|heevd)_ffi")
-# Its SVDs can loop for ever on a matrix that is not finite, so they stay with our kernels, which look first.
-MAY_NEVER_END = re.compile("lapack_.(gesdd|gesvd)")
+CHOOSES = re.compile("lapack_.(geev|gees|syevd|heevd|gesdd|gesvd)_ffi")
+_SVD = re.compile("lapack_.(gesdd|gesvd)_ffi")
 
 
 def is_unique(call: Any) -> bool:
@@ -27,3 +26,36 @@ def start_for(ops: Ops) -> None:
     """JAX does this as it lowers, which a stored program skips."""
     if any(name.startswith(PREFIX) for name in ops.call_targets()):
         _jax_internals.start_lapack()
+
+
+def with_svds_guarded(module: Any, ops: Ops) -> Any:
+    """LAPACK's can loop for ever on a matrix that is not finite. So it gets a finite one, and counts as failed."""
+    if not any(map(_SVD.match, ops.call_targets())):
+        return module
+    module = copy(module)
+    for call in Ops(module).named("stablehlo.custom_call"):
+        if _SVD.match(call_target(call)):
+            with ir.InsertionPoint(call), call.location:
+                call.operands[0], faults = _made_finite(call.operands[0])
+            status = call.results[len(call.results) - 1]
+            with ir.InsertionPoint.after(call), call.location:
+                either = stablehlo("or", status.type, status, faults)
+            status.replace_all_uses_except(either, either.owner.operation)
+    return module
+
+
+def _made_finite(matrices: Any) -> tuple[Any, Any]:
+    """With zeros for the other elements, and the count of those in each matrix."""
+    whole, count = matrices.type, ir.IntegerType.get_signless(32)
+    real = getattr(whole.element_type, "element_type", whole.element_type)
+    sizes, flags, counts = (ir.RankedTensorType.get(whole.shape, it) for it in (real, ir.Type.parse("i1"), count))
+    is_finite = stablehlo("is_finite", flags, stablehlo("abs", sizes, matrices))
+    zeros = stablehlo("constant", sizes, value=ir.DenseElementsAttr.get_splat(sizes, ir.FloatAttr.get(real, 0)))
+    faults = stablehlo("convert", counts, stablehlo("not", flags, is_finite))
+    *batch, rows, columns = range(whole.rank)
+    sums = _jax_internals.DotNumbers.get(batch, batch, [rows, columns], [rows, columns])
+    per_matrix = ir.RankedTensorType.get(whole.shape[:-2], count)
+    return (
+        stablehlo("select", whole, is_finite, matrices, stablehlo("convert", whole, zeros)),
+        stablehlo("dot_general", per_matrix, faults, faults, dot_dimension_numbers=sums),
+    )

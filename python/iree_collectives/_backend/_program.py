@@ -16,7 +16,7 @@ from ..importer._entry import port_attributes, port_types
 from ..importer._jaxlib import Ops, ir
 from ..importer._shardings import Sharding
 from ..importer._split import Split, split
-from . import _callbacks, _eager, _foreign, _positions, _rearranging, _sub_byte
+from . import _callbacks, _eager, _foreign, _lapack, _positions, _rearranging, _sub_byte
 from ._outline import outline_of
 from ._ports import HostFunction, Port, on_bytes, port_of, size_of
 from ._source import Source
@@ -111,7 +111,8 @@ def _find_or_compile(source: Source, ops: Ops, positions: list[str], which_op_ha
     identity = _positions.identity_of(module)
 
     def compile(targets: dict[str, bool]) -> bytes:
-        per_rank = split(_jaxlib.copy(module), source.open_ports, is_global=True)
+        safe = _lapack.with_svds_guarded(module, ops)
+        per_rank = split(_jaxlib.copy(safe), source.open_ports, is_global=True)
         arguments, results = port_types(per_rank.module)
         # Before partitioning, a program may hold addresses, which differ between processes.
         shared = identity if per_rank.global_types is None else _positions.identity_of(per_rank.module)
@@ -125,7 +126,7 @@ def _find_or_compile(source: Source, ops: Ops, positions: list[str], which_op_ha
             description=_describe(per_rank, is_eager) if can_be_kept else _jaxlib.bytecode(per_rank.module),
             identity=int.from_bytes(shared[:8]),
         )
-        if not (is_eager and _leave_to_host(compiled, module, per_rank)):
+        if not (is_eager and _leave_to_host(compiled, safe, per_rank)):
             try:
                 _make_module(compiled, per_rank, targets)
             except _native.Error:
@@ -181,8 +182,6 @@ def _describe(per_rank: Split, is_eager: bool) -> bytes:
 def _leave_to_host(compiled: Compiled, module: Any, per_rank: Split) -> bool:
     """Completes `compiled` if the op is small enough, and safe."""
     partitions = per_rank.partitions or 1
-    if _eager.may_never_end(per_rank.ops):
-        return False
     if not _eager.needs_ranks(per_rank.ops):
         if not _eager.is_small(compiled.arguments + compiled.results):
             return False

@@ -50,6 +50,11 @@ def integer(number: int) -> Any:
     return ir.IntegerAttr.get(ir.IntegerType.get_signless(32), number)
 
 
+def stablehlo(name: str, result: Any, *operands: Any, **attributes: Any) -> Any:
+    """Inserts an op with one result, of this type, and gives that."""
+    return ir.Operation.create(f"stablehlo.{name}", [result], list(operands), attributes).result
+
+
 def body_of(op: Any) -> Any:
     return op.regions[0].blocks[0]
 

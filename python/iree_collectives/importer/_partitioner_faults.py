@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._jaxlib import Ops, ir
+from ._jaxlib import Ops, ir, stablehlo
 
 _BARRIER = "stablehlo.optimization_barrier"
 _NEVER_UNREDUCED = {
@@ -81,7 +81,7 @@ def _widen_indices(op: Any) -> None:
     if indices.type.element_type.width < 32:
         wide = ir.RankedTensorType.get(indices.type.shape, ir.IntegerType.get_signless(32))
         with ir.InsertionPoint(op), op.location:
-            op.operands[position] = ir.Operation.create("stablehlo.convert", [wide], [indices]).result
+            op.operands[position] = stablehlo("convert", wide, indices)
 
 
 def _crop_after(pad: Any) -> Any:
@@ -130,19 +130,18 @@ def _transform_by_inverse(op: Any) -> None:
         return
     part = ir.RankedTensorType.get(whole.shape, whole.element_type.element_type)
 
-    def create(name: str, result: Any, *operands: Any, **attributes: Any) -> Any:
-        return ir.Operation.create(f"stablehlo.{name}", [result], list(operands), attributes).result
-
     def swapped(value: Any, scale: int) -> Any:
         number = ir.DenseElementsAttr.get_splat(part, ir.FloatAttr.get(part.element_type, scale))
-        factor = create("constant", part, value=number)
-        return create(
-            "complex", whole, *(create("multiply", part, create(it, part, value), factor) for it in ("imag", "real"))
+        factor = stablehlo("constant", part, value=number)
+        return stablehlo(
+            "complex",
+            whole,
+            *(stablehlo("multiply", part, stablehlo(it, part, value), factor) for it in ("imag", "real")),
         )
 
     with ir.InsertionPoint(op), op.location:
         kind = ir.Attribute.parse("#stablehlo<fft_type IFFT>")
-        inverse = create(
+        inverse = stablehlo(
             "fft", whole, swapped(op.operands[0], 1), fft_type=kind, fft_length=op.attributes["fft_length"]
         )
         op.result.replace_all_uses_with(swapped(inverse, math.prod(lengths)))
@@ -165,11 +164,11 @@ def _clamp_starts(op: Any) -> None:
 def _clamped(start: Any, last: int) -> Any:
     def constant(number: int) -> Any:
         value = ir.DenseElementsAttr.get_splat(start.type, ir.IntegerAttr.get(start.type.element_type, number))
-        return ir.Operation.create("stablehlo.constant", [start.type], [], {"value": value}).result
+        return stablehlo("constant", start.type, value=value)
 
     # The partitioner moves less data where it can see that a start is constant.
     if last == 0:
         return constant(0)
     if isinstance(start, ir.OpResult) and start.owner.operation.name == "stablehlo.constant":
         return constant(int(np.clip(np.array(start.owner.attributes["value"]), 0, last)))
-    return ir.Operation.create("stablehlo.clamp", [start.type], [constant(0), start, constant(last)]).result
+    return stablehlo("clamp", start.type, constant(0), start, constant(last))

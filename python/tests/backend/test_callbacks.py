@@ -36,6 +36,22 @@ print(jax.jit(jax.shard_map(both, mesh=mesh, in_specs=P("x"), out_specs=P(), che
     assert script(text).splitlines() == ["6.0", "65535.0", "6.0 6.0", "6.0", "12.0", "4.0", "[14. 16.]"]
 
 
+def test_a_buffer_callback_writes_its_results(script):
+    text = """
+from jax.experimental.buffer_callback import ExecutionStage, buffer_callback
+def bump(context, results, x, step):
+    assert context.stage == ExecutionStage.EXECUTE and results[0].writeable and not (x.writeable or step.writeable)
+    np.asarray(results[1])[...] = np.from_dlpack(x).sum()
+    np.asarray(results[0])[0] += np.asarray(step)
+def trip(x, step):
+    return buffer_callback(bump, (x, step), input_output_aliases={0: 0})(x, step)
+def each(x):
+    return lax.scan(trip, x, jnp.array([10.0, 20.0]))
+print(*jax.jit(jax.shard_map(each, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False))(rows), rows)
+"""
+    assert script(text) == "[30.  1. 32.  3.] [ 1. 11.  5. 15.] [0. 1. 2. 3.]\n"
+
+
 def test_a_callback_that_would_wait_for_a_later_call_raises(script):
     text = """
 for use in (np.asarray, total, lambda x: x + 1, lambda x: x.unsafe_buffer_pointer(), jax.block_until_ready):

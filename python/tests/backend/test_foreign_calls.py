@@ -164,15 +164,20 @@ def test_in_a_program_that_cannot_be_native_code():
 @pytest.mark.parametrize("dtype", ["f4", "c8"])
 def test_what_lapack_chooses_is_jaxs(dtype):
     def decompose(a):
-        return jnp.linalg.eigh(a), jnp.linalg.eig(a), lax.linalg.schur(a)
+        return jnp.linalg.eigh(a), jnp.linalg.eig(a), jnp.linalg.svd(a[..., :4]), lax.linalg.schur(a)
 
     a = normal(3, 7, 7, dtype=dtype)
     assert_close(jax.jit(decompose)(*on_rank(a)), jax.jit(decompose)(a), tolerance=1e-5)
 
 
-@pytest.mark.parametrize("size", [3, 40])
-def test_an_svd_ends_on_an_infinity(size):
-    a = normal(2, size, size)
-    a[0, 0, 0] = np.inf
-    for svd in (jnp.linalg.svd, jax.jit(lambda a: jnp.linalg.svd(a))):
-        assert np.isfinite(svd(*on_rank(a))[1]).all(1).tolist() == [False, True]
+@pytest.mark.parametrize("algorithm", [None, lax.linalg.SvdAlgorithm.QR])
+@pytest.mark.parametrize(("dtype", "bad"), [("f4", np.inf), ("f4", np.nan), ("c8", complex(0, -np.inf))])
+def test_an_svd_ends_on_a_matrix_that_is_not_finite(algorithm, dtype, bad):
+    a = np.ones((2, 3, 3), dtype)
+    a[0, 0, 0] = bad
+    rows = jax.NamedSharding(jax.sharding.Mesh(four_ranks()[:2], "x"), P("x"))
+    for svd in (lax.linalg.svd, jax.jit(lambda a, algorithm: lax.linalg.svd(a, algorithm=algorithm), static_argnums=1)):
+        for placed in (*on_rank(a), jax.device_put(a, rows)):
+            vectors, values, _ = map(np.asarray, svd(placed, algorithm=algorithm))
+            assert np.isnan(vectors[0]).all()
+            np.testing.assert_allclose(values, [[np.nan] * 3, [3, 0, 0]], atol=1e-5)

@@ -26,6 +26,19 @@ def test_narrow_floats_accumulate_in_f32(dtype):
     assert_close(ours(function, np.ones(8192, dtype)), np.full(6, 8192, dtype))
 
 
+@pytest.mark.parametrize("axes", [(0,), (2,), (0, 2), (0, 1, 2)])
+def test_a_function_that_is_not_associative_is_folded_in_order_from_its_start(axes):
+    def digest(state, terms):
+        return state[0] * 3 + terms[0], state[1] - terms[1] ** 2
+
+    def function(x):
+        pair, starts = (x.transpose(2, 1, 0),) * 2, (np.int32(1), np.int32(2))
+        windows = lax.reduce_window(pair, starts, digest, (2, 1, 3), (1, 1, 1), "VALID")
+        return lax.reduce(pair, starts, digest, axes), windows
+
+    assert_as_jax(function, np.random.default_rng(0).integers(-9, 9, (19, 2, 5), "i4"))
+
+
 def test_long_f32_sums_stay_accurate():
     x = np.full((3_000_001, 2), 0.1, "f4")
     found = ours(lambda x: jnp.stack([x.sum() / 2, x.sum(0)[0], x.cumsum(0)[-1, 0]]), x)

@@ -11,6 +11,8 @@ use manifest::{Combiner, Kernel};
 
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reduce_window"], apply };
 
+const LONGEST_IN_ORDER: usize = 16;
+
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (body, mut inputs) = (op.blocks()[0], op.tensors());
     (op.is_static() && kernel::can_replace(op) && body.can_lift()).then_some(())?;
@@ -25,6 +27,8 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
         Some(combiner) => {
             Call::new(Kernel::Scan { combiner, reverse }, &inputs).batched(axis).results(&Tensor::types(&inputs))
         }
+        // XLA folds a short window in order, which matters to a function that is not associative.
+        None if inputs[0].shape()[axis] <= LONGEST_IN_ORDER => return None,
         None => by_doubling(body, inputs, axis, reverse),
     };
     let identity = match combiner {
