@@ -189,6 +189,19 @@ def start_backend(platform: str) -> Any:
         return _bridge._backends[platform]
 
 
+def start_along_with(platform: str, other: str) -> None:
+    """As if `other` came next in `jax_platforms`, which stays as the user set it."""
+
+    def start_both(start: Callable[[str], Any], name: str) -> Any:
+        started = start(name)
+        if name == platform:
+            _bridge._backends[platform] = started
+            _bridge._backends[other] = _bridge._init_backend(other)
+        return started
+
+    wrap_backend_start(start_both)
+
+
 def take_over_compiling(platform: str, compile: Callable[[Any, Any, Any, Any, Sequence[Any]], Any]) -> None:
     """`compile` takes the client, the module, the devices, the options and the callbacks. JAX's cache is skipped."""
 

@@ -60,7 +60,7 @@ def lower(ops: Ops, targets: dict[str, bool]) -> tuple[list[Call], list[tuple[An
     direct: list[Call] = []
     through_xla = []
     for call in [
-        it for it in ops.named("stablehlo.custom_call") if call_target(it) in targets and not _lapack.is_unique(it)
+        it for it in ops.named("stablehlo.custom_call") if call_target(it) in targets and not _lapack.goes_to_kernel(it)
     ]:
         # XLA packs such arrays.
         is_packed = any(

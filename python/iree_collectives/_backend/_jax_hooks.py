@@ -13,6 +13,7 @@ import jax
 
 from .. import _jax_internals, _native
 from ..importer import _jaxlib
+from ..importer._entry import port_attributes
 from ..importer._jaxlib import ir
 from . import _cpu_alias, _dlpack, _lapack, _source, _xla_runtime
 from ._coordination import Client, Preemptions
@@ -37,16 +38,16 @@ def register() -> None:
     _jax_internals.wrap_dlpack_device(_dlpack.device_of)
     _jax_internals.wrap_dlpack_export(functools.partial(_dlpack.export, _cpu_alias.xlas_cpu))
     _jax_internals.wrap_dlpack_import(functools.partial(_dlpack.adopt, _cpu_alias.xlas_cpu))
-    # JAX lowers for us with the CPU's client, and gives callbacks their arrays there.
     chosen = (jax.config.values["jax_platforms"] or "cpu").split(",")
-    if PLATFORM in chosen and "cpu" not in chosen:
-        jax.config.update("jax_platforms", ",".join([*chosen, "cpu"]))
     if chosen == [PLATFORM]:
         _cpu_alias.answer_to_cpu(PLATFORM)
     elif chosen[0] == PLATFORM:
         _jax_internals.import_host_arrays_to(PLATFORM)
     if chosen[0] == PLATFORM:
         _jax_internals.wrap_backend_start(_start_backend)
+    # JAX lowers for us with the CPU's client, and gives callbacks their arrays there.
+    if PLATFORM in chosen and "cpu" not in chosen:
+        _jax_internals.start_along_with(PLATFORM, "cpu")
 
 
 def _client_options() -> dict[str, int]:
@@ -97,6 +98,7 @@ def _compile(client: Any, module: Any, devices: Any, options: Any, callbacks: Se
     _xla_runtime.check_options(options.env_option_overrides)
     with _jaxlib.within(module.context):
         try:
+            _refuse_other_layouts(module.operation)
             program = make_program(_source_of(module.operation, options, [it.id for it in devices]), callbacks)
         except _native.Error as error:
             raise jax.errors.JaxRuntimeError(f"ABORTED: {error}") from None
@@ -107,6 +109,17 @@ def _compile(client: Any, module: Any, devices: Any, options: Any, callbacks: Se
         return _jax_internals.compile_and_load(client, outline, devices, options, [])
     finally:
         del _compiled[number]
+
+
+def _refuse_other_layouts(module: Any) -> None:
+    for port in itertools.chain(*port_attributes(module)):
+        layout = port["mhlo.layout_mode"].value if "mhlo.layout_mode" in port else ""
+        from_minor = list(map(int, re.findall(r"\d+", layout.partition(":")[0])))
+        if from_minor != sorted(from_minor, reverse=True):
+            raise _native.Error(
+                f"arrays on the ranks are row-major, and cannot have the layout {tuple(from_minor[::-1])}; "
+                "use Layout.AUTO, or transpose the array"
+            )
 
 
 def _source_of(module: Any, options: Any, members: list[int]) -> _source.Source:

@@ -16,10 +16,16 @@ CHOOSES = re.compile("lapack_.(geev|gees|syevd|heevd|gesdd|gesvd)_ffi")
 _SVD = re.compile("lapack_.(gesdd|gesvd)_ffi")
 
 
-def is_unique(call: Any) -> bool:
-    """Whether it gives only values that have an order of their own."""
-    is_sorted = re.match("lapack_.(syevd|heevd)", call_target(call))
-    return bool(is_sorted) and _custom_calls.settings_of(call)["mode"].value == ord("N")
+def goes_to_kernel(call: Any) -> bool:
+    """So does one that gives only values which have an order of their own."""
+    name = call_target(call)
+    if re.match("lapack_.(syevd|heevd)", name):
+        return bool(_custom_calls.settings_of(call)["mode"].value == ord("N"))
+    return name.startswith(PREFIX) and not CHOOSES.match(name)
+
+
+def needs_kernels(ops: Ops) -> bool:
+    return bool(ops.named("stablehlo.triangular_solve")) or any(map(goes_to_kernel, ops.named("stablehlo.custom_call")))
 
 
 def start_for(ops: Ops) -> None:

@@ -182,6 +182,9 @@ def _describe(per_rank: Split, is_eager: bool) -> bytes:
 def _leave_to_host(compiled: Compiled, module: Any, per_rank: Split) -> bool:
     """Completes `compiled` if the op is small enough, and safe."""
     partitions = per_rank.partitions or 1
+    # A solve magnifies its last bits, and in JAX it gives the same ones with and without `jit`.
+    if _lapack.needs_kernels(per_rank.ops):
+        return False
     if not _eager.needs_ranks(per_rank.ops):
         if not _eager.is_small(compiled.arguments + compiled.results):
             return False

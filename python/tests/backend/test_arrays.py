@@ -13,6 +13,7 @@ import pytest
 from conftest import four_ranks
 from jax import NamedSharding, P, lax
 from jax.experimental import io_callback
+from jax.experimental.layout import Format, Layout
 
 X = np.arange(32, dtype="f4").reshape(8, 4)
 
@@ -221,6 +222,28 @@ def test_eager_linear_algebra_ends_on_a_matrix_that_is_not_finite(devices, bad):
     a = jax.device_put(matrix, devices[0])
     found = [jnp.linalg.svd(a)[1], jnp.linalg.lstsq(a, a[1])[3], jnp.linalg.eigvalsh(a), jnp.linalg.eigvals(a)]
     assert [bool(np.isfinite(it).all()) for it in found] == [False] * 4
+
+
+@pytest.mark.parametrize("kind", ["gen", "pos"])
+def test_a_solve_gives_the_same_bits_with_and_without_jit(devices, kind):
+    hilbert = jax.device_put(1 / (1 + np.add.outer(*[np.arange(5, dtype="f4")] * 2)), devices[0])
+
+    def solve(a):
+        return jax.scipy.linalg.solve(a, a[::-1], assume_a=kind)
+
+    np.testing.assert_array_equal(solve(hilbert), jax.jit(solve)(hilbert))
+
+
+def test_a_layout_that_is_not_row_major_is_refused(devices):
+    def doubled(layout):
+        wanted = Format(layout, jax.sharding.SingleDeviceSharding(devices[0]))
+        return (
+            jax.jit(lambda x: 2 * x, out_shardings=wanted).lower(np.eye(2, dtype="f4")).compile()(np.eye(2, dtype="f4"))
+        )
+
+    assert doubled(Layout((0, 1))).tolist() == doubled(Layout.AUTO).tolist() == [[2, 0], [0, 2]]
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"cannot have the layout \(1, 0\)"):
+        doubled(Layout((1, 0)))
 
 
 def test_an_eager_token_can_be_used(devices):

@@ -5,7 +5,7 @@ import json
 from conftest import on_ranks
 
 SCRIPT = """
-import json, jax, jax.extend, numpy as np
+import json, os, jax, jax.extend, numpy as np
 rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P("x"))
 x = jax.device_put(np.arange(4, dtype="f4"), rows)
 compiled = jax.jit(lambda x: (x.sum(), x + 1)).lower(x).compile()
@@ -26,6 +26,7 @@ answers = [
     [device.process_index, device.default_memory().kind, device.client.device_count()],
     [x.is_ready(), x.on_device_size_in_bytes(), x.addressable_data(1).tolist()],
     [it.tolist() for it in compiled(x)],
+    jax.config.jax_platforms == os.environ["JAX_PLATFORMS"],
 ]
 jax.extend.backend.clear_backends()
 print(json.dumps([failed, answers + [float(jax.numpy.ones(3).sum())]]))

@@ -13,6 +13,10 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     if IDENTITIES.contains(&target) && op.result_types() == Tensor::types(&op.tensors()) {
         return Some(op.tensors());
     }
+    // It only advises XLA's schedule.
+    if target == "control_dep" && op.results().is_empty() {
+        return Some(Vec::new());
+    }
     let name = target.strip_prefix("mhlo.").filter(|name| IN_CHLO.contains(name))?;
     Some(op.tensors().first()?.builder.op(&format!("chlo.{name}"), &op.operands()).tensors(&op.result_types()))
 }
