@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from checks import assert_close, normal
 from conftest import four_ranks
 from jax import P, lax
 from jax.experimental import serialize_executable
+from jax.interpreters import mlir
 
 X = np.arange(8, dtype="f4")
-STATELESS = ["scale", "read_attributes", "bump", "copy_bytes", "square_later", "append_digit"]
+STATELESS = ["scale", "read_attributes", "bump", "copy_bytes", "square_later", "append_digit", "negate_in_turn"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -138,6 +140,24 @@ def test_effects_keep_their_order(library):
     jax.effects_barrier()
     jax.jit(lambda x: lax.fori_loop(0, 2, lambda _, x: x + 1, x))(*on_rank(X)).block_until_ready()
     assert ctypes.c_int64.in_dll(library, "digits").value == 12341
+
+
+def test_a_handler_with_a_token():
+    negate = jax.extend.core.Primitive("negate_in_turn")
+    negate.multiple_results = True
+    negate.def_abstract_eval(lambda *types: types)
+    mlir.register_lowering(negate, jax.ffi.ffi_lowering("negate_in_turn"))
+
+    def negated(x):
+        return negate.bind(*negate.bind(*negate.bind(lax.create_token(), x)))[1]
+
+    assert jax.jit(negated)(*on_rank(np.float32(2))) == -2
+
+
+def test_an_untyped_handler(library):
+    jax.ffi.register_ffi_target("untyped_sum", jax.ffi.pycapsule(library.untyped_sum), api_version=0)
+    add = jax.jit(lambda x: jax.ffi.ffi_call("untyped_sum", x, custom_call_api_version=2)(x, 2 * x))
+    assert add(*on_rank(np.float32(2))) == 6
 
 
 def test_a_handler_with_a_state():

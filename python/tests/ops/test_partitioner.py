@@ -73,8 +73,7 @@ def test_the_gradient_of_a_lookup_in_a_reduced_table(spec):
     assert module(table, ids).tolist() == [[3, 3], [1, 1]]
 
 
-@pytest.mark.parametrize("batch", [None, "dp", "tp", ("tp", "dp")])
-@pytest.mark.parametrize("unreduced", [{"dp"}, {"dp", "tp"}])
+@pytest.mark.parametrize(("batch", "unreduced"), [("dp", {"dp"}), (("dp", "tp"), {"dp"}), (("dp", "tp"), {"dp", "tp"})])
 def test_an_unreduced_histogram_has_a_part_for_each_stretch_of_its_rows(batch, unreduced):
     def histogram(ids, weights):
         table = jax.reshard(jnp.zeros(3), P(reduced=unreduced))

@@ -93,6 +93,17 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
     },
     ffi::Ffi::Bind().Arg<ffi::Buffer<ffi::S32>>());
 
+// As a library that orders its calls does, such as mpi4jax.
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    negate_in_turn,
+    [](ffi::Token, Floats x, ffi::Result<ffi::Token>, NewFloats y) {
+      y->typed_data()[0] = -x.typed_data()[0];
+      return ffi::Error::Success();
+    },
+    ffi::Ffi::Bind().Arg<ffi::Token>().Arg<Floats>().Ret<ffi::Token>().Ret<Floats>());
+
+extern "C" void untyped_sum(float* sum, const float** terms, void*) { *sum = *terms[0] + *terms[1]; }
+
 struct Counter {
   static ffi::TypeId id;
   std::atomic<int> calls;
