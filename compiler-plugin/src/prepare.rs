@@ -11,6 +11,7 @@ mod mesh_axes;
 mod op_kind;
 mod point_to_point;
 mod ragged_all_to_all;
+mod returns;
 mod sharding;
 mod sliced_sum;
 mod tokens;
@@ -33,6 +34,7 @@ pub fn run(module: &mut Module) -> Result {
         return Ok(());
     }
     vhlo::to_stablehlo(module)?;
+    returns::end_functions_properly(module.op());
     sharding::refuse_unpartitioned(module.op())?;
     asynchronous::make_synchronous(module.op())?;
     ragged_all_to_all::expand(module.op())?;

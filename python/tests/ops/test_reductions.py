@@ -8,6 +8,8 @@ from checks import assert_as_jax, assert_close, assert_sharded_as_jax, assert_st
 from conftest import mesh_of
 from jax import lax
 
+import iree_collectives
+
 pytestmark = pytest.mark.usefixtures("x64")
 
 
@@ -115,6 +117,24 @@ def test_sorts_at_the_size_of_a_vocabulary():
         return jnp.argsort(ids), lax.top_k(x, 50), jnp.lexsort((x, ids)), lax.approx_max_k(x, 5), jnp.sort(x, 0)
 
     assert_as_jax(function, normal(2, 50_257), np.random.default_rng(0).integers(0, 2**32, (2, 50_257), "u4"), ranks=2)
+
+
+def test_a_comparator_as_older_exports_end_it():
+    text = """
+    func.func @greater(%p: tensor<f32>, %q: tensor<f32>, %i: tensor<i32>, %j: tensor<i32>) -> tensor<i1> {
+      %is = stablehlo.compare GT, %p, %q : (tensor<f32>, tensor<f32>) -> tensor<i1>
+      stablehlo.return %is : tensor<i1>
+    }
+    func.func @main(%a: tensor<4xf32>) -> tensor<2xi32> {
+      %places = stablehlo.iota dim = 0 : tensor<4xi32>
+      %least = stablehlo.constant dense<0xFF800000> : tensor<f32>
+      %none = stablehlo.constant dense<-1> : tensor<i32>
+      %top:2 = stablehlo.custom_call @ApproxTopK(%a, %places, %least, %none) {
+        called_computations = [@greater], mhlo.backend_config = {reduction_dim = 0 : i64, top_k = 2 : i64}
+      } : (tensor<4xf32>, tensor<4xi32>, tensor<f32>, tensor<i32>) -> (tensor<2xf32>, tensor<2xi32>)
+      return %top#1 : tensor<2xi32>
+    }"""
+    assert iree_collectives.compile(text)(np.float32([[1, 5, 2, 9]])).tolist() == [[3, 1]]
 
 
 @pytest.mark.parametrize("length", [1, 2, 13, 3000])
