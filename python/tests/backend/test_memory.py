@@ -49,6 +49,20 @@ print(exported.sum())
     assert script(text) == "24.0 0.0 32.0 24.0\n21.0 (2, 4)\n28.0\n"
 
 
+def test_dlpack_takes_a_transposed_array(script):
+    text = """
+source = aligned(6)
+source[:] = range(6)
+imported = jnp.from_dlpack(source.reshape(2, 3).T)
+print(imported.device == first, (imported + 1).tolist())
+try:
+    jnp.from_dlpack(source.reshape(2, 3).T, copy=False)
+except ValueError as error:
+    print("requires a copy" in str(error))
+"""
+    assert script(text) == "True [[1.0, 4.0], [2.0, 5.0], [3.0, 6.0]]\nTrue\n"
+
+
 def test_dlpack_leaves_an_array_of_xlas_cpu_there(run):
     text = """
 import jax, jax.numpy as jnp, numpy as np
