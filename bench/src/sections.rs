@@ -17,6 +17,7 @@ use std::time::Duration;
 pub enum Section {
     Models,
     Loops,
+    Scaling,
     Backend,
     Shares,
     AllReduce,
@@ -64,6 +65,7 @@ fn run_section(section: Section, sandbox: &Sandbox, plots: bool) -> Result<()> {
     match section {
         Section::Models => run_script("bench/whole_models.py", sandbox)?,
         Section::Loops => run_script("bench/small_steps.py", sandbox)?,
+        Section::Scaling => run_script("bench/scaling.py", sandbox)?,
         Section::Backend => run_script("bench/backend.py", sandbox)?,
         Section::Shares => shares::run(sandbox)?,
         Section::AllReduce => {
