@@ -41,6 +41,13 @@ def test_a_function_that_is_not_associative_is_folded_in_order_from_its_start(ax
     assert_as_jax(function, np.random.default_rng(0).integers(-9, 9, (19, 2, 5), "i4"))
 
 
+@pytest.mark.parametrize("columns", [3, 15, 16])
+def test_a_long_thin_matrix_times_a_vector_from_either_side(columns):
+    a = np.random.default_rng(0).uniform(size=(200_001, columns)).astype("f4")
+    found, wide = ours(lambda a: (a @ a[0]) @ a, a), a.astype("f8")
+    np.testing.assert_allclose(found, (wide @ wide[0]) @ wide, rtol=1e-5)
+
+
 def test_long_f32_sums_stay_accurate():
     x = np.full((3_000_001, 2), 0.1, "f4")
     found = ours(lambda x: jnp.stack([x.sum() / 2, x.sum(0)[0], x.cumsum(0)[-1, 0]]), x)

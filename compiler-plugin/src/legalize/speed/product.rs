@@ -19,6 +19,8 @@ const CONVOLUTION: &str = "stablehlo.convolution";
 const TRANSPOSE: &str = "stablehlo.transpose";
 /// Below this many multiplications, fusing gains more than the kernel does.
 const FEWEST_PRODUCTS: usize = 1 << 15;
+/// A matrix with rows this short leaves the kernel's vectors part empty, which matters where it is read only once.
+const LONGEST_THIN_ROW: usize = 15;
 
 /// A tensor as it lies in memory, and where each axis that the op speaks of is in that.
 struct Stored {
@@ -56,11 +58,16 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
     let terms: usize =
         loops.iter().filter(|it| it.result.is_none()).filter_map(|it| Some(stored[1].shape[it.right?])).product();
     let reuses = result.count().saturating_mul(terms) > left.count().min(right.count()) || op.is(CONVOLUTION);
+    let larger = if left.count() >= right.count() { left } else { right };
+    let is_thin = !op.is(CONVOLUTION)
+        && result.count().saturating_mul(terms) == larger.count()
+        && larger.shape().into_iter().rfind(|length| *length > 1).is_some_and(|length| length <= LONGEST_THIN_ROW);
     let is_served = match [left, right, result].map(|it| it.shaped().element_name()).each_ref().map(String::as_str) {
         [left, right, "f32"] => [left, right].iter().all(|it| ["f32", "bf16", "f16", "i8"].contains(it)),
         types => types == ["f64"; 3] || types == ["i8", "i8", "i32"],
     };
-    (is_served && reuses && terms > 1 && result.count().saturating_mul(terms) >= FEWEST_PRODUCTS).then_some(())?;
+    (is_served && reuses && !is_thin && terms > 1 && result.count().saturating_mul(terms) >= FEWEST_PRODUCTS)
+        .then_some(())?;
     let operands = [left.reshape(&stored[0].shape), right.reshape(&stored[1].shape)];
     let sums = Call::new(Kernel::Product(loops), &operands).results(&[result.type_shaped(&stored[2].shape)])[0];
     Some(vec![sums.reshape(&result.shape())])
