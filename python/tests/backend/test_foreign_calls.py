@@ -201,3 +201,10 @@ def test_an_svd_ends_on_a_matrix_that_is_not_finite(algorithm, dtype, bad):
             vectors, values, _ = map(np.asarray, svd(placed, algorithm=algorithm))
             assert np.isnan(vectors[0]).all()
             np.testing.assert_allclose(values, [[np.nan] * 3, [3, 0, 0]], atol=1e-5)
+
+
+def test_an_svd_that_lapack_divides_ends_on_an_infinity():
+    a = normal(2, 40, 40)
+    a[0, 0, 0] = np.inf
+    for svd in (jnp.linalg.svd, jax.jit(lambda a: jnp.linalg.svd(a))):
+        assert np.isfinite(svd(*on_rank(a))[1]).all(1).tolist() == [False, True]
