@@ -1,6 +1,7 @@
 //! Adds to a graph, and simplifies as it goes. Each file has the methods for some ops.
 
 mod scopes;
+mod selections;
 
 mod arithmetic;
 mod control;

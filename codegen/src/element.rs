@@ -1,5 +1,7 @@
 //! The types of a tensor's elements. A complex tensor is two real ones here.
 
+use std::fmt;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element {
     Bool,
@@ -35,6 +37,22 @@ pub enum Specials {
     OnlyExponent,
 }
 
+const FORMATS: [(&str, Format); 13] = [
+    ("f16", Format::F16),
+    ("bf16", Format::BF16),
+    ("f8E5M2", Format::new(5, 2, 15, Specials::Ieee)),
+    ("f8E4M3", Format::new(4, 3, 7, Specials::Ieee)),
+    ("f8E3M4", Format::new(3, 4, 3, Specials::Ieee)),
+    ("f8E4M3FN", Format::new(4, 3, 7, Specials::NanAtTop)),
+    ("f8E5M2FNUZ", Format::new(5, 2, 16, Specials::NanForNegativeZero)),
+    ("f8E4M3FNUZ", Format::new(4, 3, 8, Specials::NanForNegativeZero)),
+    ("f8E4M3B11FNUZ", Format::new(4, 3, 11, Specials::NanForNegativeZero)),
+    ("f8E8M0FNU", Format::new(8, 0, 127, Specials::OnlyExponent)),
+    ("f4E2M1FN", Format::new(2, 1, 1, Specials::None)),
+    ("f6E2M3FN", Format::new(2, 3, 1, Specials::None)),
+    ("f6E3M2FN", Format::new(3, 2, 3, Specials::None)),
+];
+
 impl Format {
     pub const F16: Self = Self::new(5, 10, 15, Specials::Ieee);
     pub const BF16: Self = Self::new(8, 7, 127, Specials::Ieee);
@@ -54,24 +72,11 @@ impl Element {
 
     /// By MLIR's name for it.
     pub fn named(name: &str) -> Option<Self> {
-        let narrow = |exponent, mantissa, bias, specials| Self::Narrow(Format::new(exponent, mantissa, bias, specials));
         Some(match name {
             "i1" => Self::Bool,
             "f32" => Self::F32,
             "f64" => Self::F64,
-            "f16" => Self::Narrow(Format::F16),
-            "bf16" => Self::Narrow(Format::BF16),
-            "f8E5M2" => narrow(5, 2, 15, Specials::Ieee),
-            "f8E4M3" => narrow(4, 3, 7, Specials::Ieee),
-            "f8E3M4" => narrow(3, 4, 3, Specials::Ieee),
-            "f8E4M3FN" => narrow(4, 3, 7, Specials::NanAtTop),
-            "f8E5M2FNUZ" => narrow(5, 2, 16, Specials::NanForNegativeZero),
-            "f8E4M3FNUZ" => narrow(4, 3, 8, Specials::NanForNegativeZero),
-            "f8E4M3B11FNUZ" => narrow(4, 3, 11, Specials::NanForNegativeZero),
-            "f8E8M0FNU" => narrow(8, 0, 127, Specials::OnlyExponent),
-            "f4E2M1FN" => narrow(2, 1, 1, Specials::None),
-            "f6E2M3FN" => narrow(2, 3, 1, Specials::None),
-            "f6E3M2FN" => narrow(3, 2, 3, Specials::None),
+            _ if name.contains('f') => Self::Narrow(FORMATS.iter().find(|(known, _)| *known == name)?.1),
             _ => {
                 let (sign, width) = name.split_once('i').filter(|(sign, _)| ["", "s", "u"].contains(sign))?;
                 let bits = width.parse().ok().filter(|bits| [8, 16, 32, 64].contains(bits))?;
@@ -122,5 +127,17 @@ impl Element {
     pub fn decode(self, bits: u64) -> i128 {
         let spare = 64 - self.bits();
         if self.is_signed() { ((bits << spare) as i64 >> spare).into() } else { bits.into() }
+    }
+}
+
+/// As MLIR names it.
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bool | Self::Signed(_) => write!(f, "i{}", self.bits()),
+            Self::Unsigned(bits) => write!(f, "ui{bits}"),
+            Self::F32 | Self::F64 => write!(f, "f{}", self.bits()),
+            Self::Narrow(format) => f.write_str(FORMATS.iter().find(|(_, it)| it == format).ok_or(fmt::Error)?.0),
+        }
     }
 }

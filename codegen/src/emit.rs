@@ -11,6 +11,10 @@ mod arithmetic;
 
 mod elements;
 
+mod loops;
+
+mod reductions;
+
 mod nests;
 
 mod library;

@@ -6,6 +6,8 @@ use std::{ops::Index, rc::Rc};
 
 /// A tensor of at most this many elements lives in registers.
 pub const REGISTER_ELEMENTS: usize = 16;
+/// Along a last axis of at most this length, each lane of a vector has its own piece of a concatenation.
+pub const LONGEST_AXIS_OF_LANES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(pub(crate) u32);
@@ -40,14 +42,13 @@ pub enum Op {
     Concatenate(usize),
     /// `(array, offsets)`: each element is the array's at its own offset, plus these strides times its index.
     Take(Vec<i64>),
-    /// `(inputs…, starts…, captures…)`. With several `parts`, each gives a fold of its own, along a new first axis.
+    /// `(inputs…, starts…, captures…)`, as [`Reduction`] names them.
     Reduce {
         axes: Vec<usize>,
         fold: Fold,
         parts: usize,
     },
-    /// `(arrays…, updates…, offsets, is_inside, captures…)`: the inverse of `Take`, in the order of the updates and
-    /// only where they are inside. Along the first axis of the updates, `is_disjoint` ones reach different elements.
+    /// `(arrays…, updates…, offsets, is_inside, captures…)`, as [`Update`] names them.
     Update {
         strides: Vec<i64>,
         fold: Option<Fold>,
@@ -74,8 +75,39 @@ pub enum Op {
 pub enum Fold {
     /// Each by an op of its own that has an [identity](ScalarOp::identity).
     Plain(Vec<ScalarOp>),
-    /// By a block on scalars, whose parameters are the accumulators and then the elements.
-    Block { block: BlockId, commutes: bool },
+    /// By a block on scalars, whose parameters are the accumulators and then the elements. It takes them in order.
+    Ordered(BlockId),
+    /// By such a block that is proved to keep one side or the other, and to be associative, as `argmax`'s is. The
+    /// `select` that gives the `leader`th yield says which side.
+    Selection { block: BlockId, leader: usize },
+}
+
+/// Folds some axes of its inputs away.
+#[derive(Clone, Copy)]
+pub struct Reduction<'a> {
+    pub inputs: &'a [Value],
+    /// A scalar for each input.
+    pub starts: &'a [Value],
+    pub axes: &'a [usize],
+    pub fold: &'a Fold,
+    /// If there are several, each folds some of the terms, and they lie along a new first axis.
+    pub parts: usize,
+}
+
+/// The inverse of `Take`, in the order of the updates.
+#[derive(Clone, Copy)]
+pub struct Update<'a> {
+    pub arrays: &'a [Value],
+    pub updates: &'a [Value],
+    /// Each update goes to its own offset, plus the `strides` times its index,
+    pub offsets: Value,
+    /// and only where this holds.
+    pub is_inside: Value,
+    pub strides: &'a [i64],
+    /// Without one, the updates replace what is there.
+    pub fold: Option<&'a Fold>,
+    /// Whether the updates at different places along their first axis reach different elements.
+    pub is_disjoint: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -111,6 +143,8 @@ pub struct Graph {
     pub(crate) constants: Vec<Rc<[u8]>>,
     pub(crate) calls: Vec<Work>,
     pub(crate) locations: Vec<String>,
+    /// Whether a collective must run even if nothing uses its result, since it may meet another on another rank.
+    pub(crate) keeps_exchanges: bool,
 }
 
 impl Type {
@@ -147,6 +181,43 @@ impl Op {
     }
 }
 
+impl Fold {
+    pub fn block(&self) -> Option<BlockId> {
+        match *self {
+            Self::Plain(_) => None,
+            Self::Ordered(block) | Self::Selection { block, .. } => Some(block),
+        }
+    }
+}
+
+impl Node {
+    pub fn as_reduction(&self) -> Option<Reduction<'_>> {
+        let Op::Reduce { axes, fold, parts } = &self.op else { return None };
+        let (inputs, rest) = self.operands.split_at_checked(self.results.len())?;
+        Some(Reduction { inputs, starts: rest.get(..inputs.len())?, axes, fold, parts: *parts })
+    }
+
+    pub fn as_update(&self) -> Option<Update<'_>> {
+        let Op::Update { strides, fold, is_disjoint } = &self.op else { return None };
+        let (arrays, rest) = self.operands.split_at_checked(self.results.len())?;
+        let (updates, &[offsets, is_inside, ..]) = rest.split_at_checked(arrays.len())? else { return None };
+        Some(Update { arrays, updates, offsets, is_inside, strides, fold: fold.as_ref(), is_disjoint: *is_disjoint })
+    }
+
+    /// Of a node that is fused: the operands that it needs in memory, and those that it evaluates.
+    pub fn arrays_and_elements(&self) -> (&[Value], &[Value]) {
+        if matches!(self.op, Op::Take(_)) { self.operands.split_at(1) } else { (&[], &self.operands) }
+    }
+
+    pub fn fold(&self) -> Option<&Fold> {
+        match &self.op {
+            Op::Reduce { fold, .. } => Some(fold),
+            Op::Update { fold, .. } => fold.as_ref(),
+            _ => None,
+        }
+    }
+}
+
 impl Graph {
     pub fn definition(&self, value: Value) -> Option<&Node> {
         self.values[value.0 as usize].node.map(|node| &self[node])
@@ -154,6 +225,21 @@ impl Graph {
 
     pub(crate) fn node_of(&self, value: Value) -> Option<NodeId> {
         self.values[value.0 as usize].node
+    }
+
+    /// How many blocks enclose the one that defines it.
+    pub(crate) fn depth(&self, value: Value) -> usize {
+        self.values[value.0 as usize].depth
+    }
+
+    /// What a call asks of the runtime.
+    pub(crate) fn work(&self, node: &Node) -> Option<&Work> {
+        if let Op::Call(call) = node.op { Some(&self.calls[call]) } else { None }
+    }
+
+    /// How many elements of each input a reduction folds into one. 1 for any other node.
+    pub(crate) fn terms(&self, node: &Node) -> usize {
+        node.as_reduction().map_or(1, |it| it.axes.iter().map(|axis| self[it.inputs[0]].shape[*axis]).product())
     }
 
     /// The bits of every element, if they are one constant.
@@ -205,10 +291,7 @@ impl Graph {
     /// Whether other ranks or the host can tell when it runs.
     pub(crate) fn communicates(&self, node: &Node) -> bool {
         use Work::*;
-        let is_seen = |call| {
-            matches!(self.calls[call], Exchange(_) | Read { .. } | Write { .. } | Foreign { has_effects: true, .. })
-        };
-        matches!(node.op, Op::Call(call) if is_seen(call))
+        matches!(self.work(node), Some(Exchange(_) | Read { .. } | Write { .. } | Foreign { has_effects: true, .. }))
     }
 
     /// The nodes of a block and of those in it, each before its own blocks'.
@@ -219,54 +302,6 @@ impl Graph {
             pending.extend(self[node].op.blocks().iter().flat_map(|inner| &self[*inner].nodes).rev());
         }
         all
-    }
-
-    /// What a node and its blocks use, some of which they may define themselves.
-    pub(crate) fn uses(&self, node: NodeId) -> Vec<Value> {
-        let mut uses = self[node].operands.clone();
-        for &block in self[node].op.blocks() {
-            uses.extend(self[block].nodes.iter().flat_map(|inner| self.uses(*inner)));
-            uses.extend(&self[block].yields);
-        }
-        uses
-    }
-
-    /// The arrays that a node would like to overwrite, each with the result that it becomes.
-    pub(crate) fn overwritten(&self, node: &Node) -> Vec<(Value, Value)> {
-        let results = node.results.iter().copied();
-        match &node.op {
-            Op::Update { .. } | Op::While(_) => node.operands.iter().copied().zip(results).collect(),
-            Op::Call(call) => match &self.calls[*call] {
-                Work::Foreign { aliases, .. } => {
-                    aliases.iter().map(|[operand, result]| (node.operands[*operand], node.results[*result])).collect()
-                }
-                _ => Vec::new(),
-            },
-            Op::Case(branches) => {
-                let outer = |(position, result): (usize, Value)| {
-                    let depth = self.values[result.0 as usize].depth;
-                    let mut starts = branches.iter().map(|it| self.before_updates(self[*it].yields[position], depth));
-                    Some((
-                        starts.find_map(|start| start.filter(|it| self[*it].bytes() == self[result].bytes()))?,
-                        result,
-                    ))
-                };
-                results.enumerate().filter_map(outer).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    /// The array from at most this depth that `value` is, or has been made from in place.
-    fn before_updates(&self, mut value: Value, depth: usize) -> Option<Value> {
-        while self.values[value.0 as usize].depth > depth {
-            let node = self.definition(value)?;
-            value = match self.renames(node) {
-                true => node.operands[0],
-                false => self.overwritten(node).into_iter().find(|(_, result)| *result == value)?.0,
-            };
-        }
-        Some(value)
     }
 }
 

@@ -1,27 +1,38 @@
 //! Decides which values are stored, in which loops they are computed, and where they lie.
 
 mod access;
+mod layout;
 mod steps;
 
+mod estimates;
 mod fusion;
 mod tiling;
 
 mod buffers;
 mod schedule;
 
-pub use buffers::{Address, Layout};
-pub use steps::{Base, Body, Loop, Move, Nest, Place, Root, Step};
+pub use estimates::{MOST_WEIGHT, weight};
+pub use layout::{Address, Base, Home, Layout, Place};
+pub use steps::{Body, Loop, Move, Nest, Root, Step};
 pub use tiling::{lane_positions, windows};
 
 use crate::{
-    graph::{BlockId, Graph, Value},
+    analysis::Overwrites,
+    graph::{BlockId, Graph},
     target::Target,
 };
 use std::collections::BTreeSet;
 
-pub fn plan(graph: &Graph, function: BlockId, donated: &BTreeSet<usize>, target: &Target) -> (Body, Layout) {
-    let mut body = schedule::schedule(graph, function, &fusion::Fusion::of(graph, function), target);
-    let donated = Vec::<Value>::from_iter(donated.iter().map(|position| graph[function].parameters[*position]));
-    let layout = buffers::assign(graph, function, &mut body, &donated);
-    (body, layout)
+pub struct Plan {
+    pub body: Body,
+    pub layout: Layout,
+}
+
+/// `donated` are the positions of the arguments that callers give up.
+pub fn plan(graph: &Graph, function: BlockId, donated: &BTreeSet<usize>, target: &Target) -> Plan {
+    let overwrites = Overwrites::of(graph, function);
+    let mut body = schedule::schedule(graph, function, &fusion::Fusion::of(graph, function, &overwrites), target);
+    let layout = buffers::assign(graph, function, &mut body, &overwrites, donated);
+    estimates::fill_in(graph, &mut body);
+    Plan { body, layout }
 }

@@ -1,6 +1,7 @@
 //! What is done to single elements. The names and the meanings are StableHLO's.
 
 use crate::element::Element;
+use std::cmp::Ordering;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ScalarOp {
@@ -27,7 +28,7 @@ pub enum ScalarOp {
     Maximum,
     Minimum,
     Multiply,
-    /// `a * b + c`, with one rounding where the CPU can.
+    /// `a * b + c`, with one rounding.
     MultiplyAdd,
     Negate,
     Not,
@@ -64,6 +65,20 @@ pub enum Direction {
     Le,
     Gt,
     Ge,
+}
+
+impl Direction {
+    /// Of two numbers in this order, which is `None` if one is a NaN.
+    pub fn holds(self, order: Option<Ordering>) -> bool {
+        match self {
+            Self::Eq => order.is_some_and(Ordering::is_eq),
+            Self::Ne => order.is_none_or(Ordering::is_ne),
+            Self::Lt => order.is_some_and(Ordering::is_lt),
+            Self::Le => order.is_some_and(Ordering::is_le),
+            Self::Gt => order.is_some_and(Ordering::is_gt),
+            Self::Ge => order.is_some_and(Ordering::is_ge),
+        }
+    }
 }
 
 impl ScalarOp {
@@ -113,14 +128,7 @@ impl ScalarOp {
             (Self::Maximum, [a, b]) => *a.max(b),
             (Self::Minimum, [a, b]) => *a.min(b),
             (Self::Convert | Self::Bitcast, [a]) => *a,
-            (Self::Compare(direction), [a, b]) => i128::from(match direction {
-                Direction::Eq => a == b,
-                Direction::Ne => a != b,
-                Direction::Lt => a < b,
-                Direction::Le => a <= b,
-                Direction::Gt => a > b,
-                Direction::Ge => a >= b,
-            }),
+            (Self::Compare(direction), [a, b]) => direction.holds(Some(a.cmp(b))).into(),
             _ => return None,
         })
     }

@@ -49,17 +49,25 @@ impl View {
         view
     }
 
+    /// How far this step in the result goes along each axis of the operand.
+    pub fn moved(&self, step: &[i64]) -> Vec<i64> {
+        let along = |to: usize| step.iter().zip(&self.steps).map(|(far, each)| far * each[to]).sum();
+        (0..self.origin.len()).map(along).collect()
+    }
+
     /// This view of `inner`'s result, as one of its operand.
     pub fn through(&self, inner: &Self) -> Self {
-        let moved = |index: &[i64]| {
-            Vec::from_iter(
-                (0..inner.origin.len()).map(|to| index.iter().zip(&inner.steps).map(|(at, it)| at * it[to]).sum()),
-            )
-        };
         Self {
-            origin: moved(&self.origin).iter().zip(&inner.origin).map(|(a, b): (&i64, _)| a + b).collect(),
-            steps: self.steps.iter().map(|step| moved(step)).collect(),
+            origin: inner.moved(&self.origin).iter().zip(&inner.origin).map(|(own, inner)| own + inner).collect(),
+            steps: self.steps.iter().map(|step| inner.moved(step)).collect(),
         }
+    }
+
+    /// The neighbouring axes of an operand of this shape that a reshape's view joins, as `[outer, inner]`.
+    pub fn joined_axes(&self, from: &[usize]) -> Vec<[usize; 2]> {
+        let axes = Vec::from_iter((0..from.len()).filter(|axis| from[*axis] > 1));
+        let pairs = axes.windows(2).map(|pair| [pair[0], pair[1]]);
+        pairs.filter(|[outer, _]| self.steps.iter().all(|step| step[*outer] == 0)).collect()
     }
 
     /// The least and the greatest index along one of the operand's axes, for a result of this shape.

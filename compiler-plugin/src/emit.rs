@@ -1,17 +1,14 @@
 //! The second collective pass: placeholders to IREE's channel and collective ops.
 
 mod channels;
-mod combine;
-mod divergence;
 mod exchange;
 mod host_calls;
-mod layout;
 mod order;
 mod primitive;
 
 use crate::{
     ir::{Builder, Module, Result},
-    placeholder::Placeholder,
+    placeholder::{Placeholder, RANKS_CAN_DIVERGE},
     stored_manifest,
 };
 use channels::Channels;
@@ -20,10 +17,7 @@ pub fn run(module: &mut Module) -> Result {
     let module = module.op();
     let Some(mut stored) = stored_manifest::load(module)? else { return Ok(()) };
     let manifest = &mut stored.manifest;
-    let pinned = divergence::ranks_can_diverge(module, manifest);
-    if !pinned {
-        combine::merge_small_exchanges(module, manifest);
-    }
+    let pinned = module.flag(RANKS_CAN_DIVERGE);
 
     let mut channels = Channels::new(manifest);
     let mut ordered = Vec::new();
@@ -32,6 +26,9 @@ pub fn run(module: &mut Module) -> Result {
         match placeholder {
             Placeholder::ReplicaId => op.replace_with(&[channels.replica_id(builder)]),
             Placeholder::PartitionId => op.replace_with(&[channels.partition_id(builder)]),
+            Placeholder::GroupSize { grouping } => {
+                op.replace_with(&[builder.index(channels.group_size(builder, grouping))])
+            }
             Placeholder::IsRoot { grouping } => op.replace_with(&[channels.is_root(builder, grouping, op.operand(0))]),
             Placeholder::HostRead { stream } => ordered.push(host_calls::read(op, stream, manifest)),
             Placeholder::HostWrite { stream } => ordered.push(host_calls::write(op, stream, manifest)),

@@ -11,6 +11,7 @@ mod lift;
 mod module;
 mod op;
 mod shaped;
+mod sized;
 mod tensor;
 
 pub use builder::{Builder, Size};
@@ -19,4 +20,5 @@ pub use element::{Element, Kind};
 pub use module::{Module, Rewrite};
 pub use op::{Block, Op, Region, Value, ValueExt};
 pub use shaped::Shaped;
+pub use sized::{SizedTensor, tensor_type};
 pub use tensor::{Edges, Tensor};

@@ -1,18 +1,23 @@
 //! Rewrites ordinary ops, so that IREE computes what the StableHLO spec and JAX's CPU backend do.
 //!
-//! A rewrite gives simpler StableHLO, or calls a [`kernel`] of the runtime. Native code needs only a few of them, and
-//! IREE's own pipeline all. This knows nothing of collectives.
+//! A rewrite gives simpler StableHLO, or calls a [`kernel`] of the runtime. Native code needs the [`expansions`], and
+//! IREE's own pipeline the [`cures`] too. This knows nothing of collectives.
 
 // Each paragraph imports only from those above it.
 mod aliasing;
+mod donations;
 mod kernel;
+mod origin;
 mod refusals;
+mod regions;
+mod saturation;
 mod unknown;
+mod windows;
 
 mod cures;
 mod dispatch;
+mod expansions;
 
-mod missing;
 mod speed;
 
 use crate::{
@@ -21,15 +26,15 @@ use crate::{
     stored_manifest, targets,
 };
 use cures::*;
+use expansions::*;
 use manifest::Stored;
-use missing::*;
 use speed::*;
 
-pub use gather::windows_of;
 pub use kernel::{PLACEHOLDER as KERNEL_PLACEHOLDER, call_of as kernel_call_of};
+pub use origin::DROPS_WHOLE_WINDOWS;
 pub use product::loops_of as product_loops;
-pub use reduce_window::Window;
-pub use scatter::DROPS_WHOLE_WINDOWS;
+pub use rng::SEED;
+pub use windows::{Window, windows_of};
 
 const INLINE: &str = "inline{default-pipeline=},symbol-dce";
 /// IREE does this too, but its last `cse` can then leave a reordering to the conversion, which does that wrongly.
@@ -50,7 +55,6 @@ const WITH_KERNELS: &[Rewrite] = &[
     scan::REWRITE,
     scatter::REWRITE,
     select_and_scatter::REWRITE,
-    single_element::REWRITE,
     sort::REWRITE,
     sorting_network::REWRITE,
     update_slice::REWRITE,
@@ -68,6 +72,7 @@ const FOR_ANY_TARGET: &[Rewrite] = &[
     integer_power::REWRITE,
     interior_padding::REWRITE,
     long_sum::REWRITE,
+    skipped_padding::REWRITE,
     reduce_window::REWRITE,
     tiny_floats::REWRITE,
     widening::REWRITE,
@@ -91,7 +96,11 @@ fn rewrite(module: &mut Module, rewrites: &[Rewrite]) -> Result {
 
 /// Leaves only StableHLO's own ops, in functions without calls, on whole bytes.
 fn expand(module: &mut Module, has_kernels: bool) -> Result {
-    rewrite(module, &[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE])?;
+    origin::mark_ops_from_jax(module.op());
+    rewrite(
+        module,
+        &[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE, hyperbolic::REWRITE, batch_norm::REWRITE],
+    )?;
     if has_kernels {
         rewrite(module, &[top_k::REWRITE])?;
     }
@@ -101,7 +110,7 @@ fn expand(module: &mut Module, has_kernels: bool) -> Result {
 }
 
 pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
-    arguments::record_donations(module.op(), stored);
+    donations::record(module.op(), stored);
     expand(module, true)?;
     rewrite(
         module,
@@ -112,7 +121,10 @@ pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
             integer_power::REWRITE,
             lapack::REWRITE,
             linear_algebra::REWRITE,
+            philox::REWRITE,
+            rng::REWRITE,
             scan::REWRITE,
+            skipped_padding::REWRITE,
             select_and_scatter::REWRITE,
             sort::REWRITE,
             sorting_network::REWRITE,
@@ -124,7 +136,7 @@ pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
 /// Runs on StableHLO.
 pub fn before_conversion(module: &mut Module) -> Result {
     let Some(mut stored) = stored_manifest::load(module.op())? else { return Ok(()) };
-    arguments::record_donations(module.op(), &mut stored);
+    donations::record(module.op(), &mut stored);
     stored_manifest::store(module.op(), &stored);
 
     let (origins, has_kernels) = (
@@ -172,8 +184,6 @@ pub fn after_conversion(module: &mut Module) -> Result {
 
     // Barriers, last, since the steps above would take each for a second name of its buffer.
     many_results::join(module.op());
-    cure(module, "dynamic_loops", dynamic_loops::unpack_carried_tensors);
-    cure(module, "loop_fence", loop_fence::insert);
     cure(module, "branch_merge", branch_merge::pad);
     unknown::declare(module.op())?;
     module.op().walk().for_each(Op::lead_with_innermost_line);

@@ -10,7 +10,9 @@
 //! An op that cannot be lowered is always an error at that op.
 
 mod compiler_library;
+mod dump;
 mod emit;
+mod environment;
 mod ir;
 mod legalize;
 mod native;

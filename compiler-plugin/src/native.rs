@@ -13,81 +13,110 @@ mod indexing;
 mod products;
 mod shapes;
 
+mod element_loops;
+
 mod translation;
 
 use crate::{
-    ir::{Module, Op, Result},
+    dump,
+    environment::{self, Pipeline},
+    ir::{Diagnostic, Module, Op, Result, Value},
     legalize,
+    placeholder::RANKS_CAN_DIVERGE,
     settings::Settings,
     stored_manifest,
 };
-use codegen::{Builder, Library, Target};
+use codegen::{Builder, Function, Library, Options, Target};
 use manifest::{
     Collective, Stored, TensorType,
     native::{Native, NativeFunction, Site, Work},
 };
 use melior::ir::ValueLike;
-use std::env;
 
-const VARIABLE: &str = "IREE_COLLECTIVES_CODEGEN";
+enum Failure {
+    /// At the op that keeps the module from being native code.
+    Obstacle(Diagnostic),
+    Error(Diagnostic),
+}
 
 pub fn run(module: &mut Module) -> Result {
     let Some(mut stored) = stored_manifest::load(module.op())? else { return Ok(()) };
-    let is_required = match env::var(VARIABLE).unwrap_or_default().as_str() {
-        "iree" => return Ok(()),
-        "" | "auto" => false,
-        "native" => true,
-        other => {
-            return Err(module
-                .op()
-                .error(format!("cannot be compiled: {VARIABLE} is '{other}', expected auto, native or iree")));
+    let pipeline = environment::pipeline(module.op())?;
+    if pipeline == Pipeline::Iree {
+        return Ok(());
+    }
+    match make_native(module, stored.clone()) {
+        Ok(()) => shell::deliver_if_asked(module.op()),
+        Err(Failure::Obstacle(obstacle)) if pipeline == Pipeline::Auto => {
+            stored.fallback_reason = Some(obstacle.text());
+            stored_manifest::store(module.op(), &stored);
+            Ok(())
         }
-    };
-    let settings = Settings::get(module.op())?;
-    let Some(target) = settings.targets.only_x86_cpu().map(|[cpu, features]| Target { cpu, features }) else {
-        return if is_required { Err(module.op().error("has native code only for one x86-64 CPU")) } else { Ok(()) };
-    };
-    let generated = module.with_copy(|copy| {
-        legalize::for_native_code(copy, &mut stored)?;
-        Ok(generate(copy.op(), settings, &target, &mut stored))
-    })?;
-    let mut library = match generated {
-        Ok(library) => library,
-        Err(obstacle) => return if is_required { Err(obstacle) } else { Ok(()) },
-    };
-    let code = machine_code::compile(&library, &target)
-        .map_err(|error| module.op().error(format!("cannot be made into machine code: {error}")))?;
-    stored.manifest.cpu_features = settings.targets.cpu_features();
-    shell::replace_contents(module.op(), &stored, [&code, &library.take_constants()])?;
-    shell::deliver_if_asked(module.op())
+        Err(Failure::Obstacle(error) | Failure::Error(error)) => Err(error),
+    }
 }
 
-/// An error is at the op that keeps the module from being native.
-fn generate(module: Op, settings: &Settings, target: &Target, stored: &mut Stored) -> Result<Library> {
+/// An obstacle leaves the module as it is.
+fn make_native(module: &Module, mut stored: Stored) -> std::result::Result<(), Failure> {
+    let settings = Settings::get(module.op()).map_err(Failure::Error)?;
+    let other_target = || Failure::Obstacle(module.op().error("has native code only for one x86-64 CPU"));
+    let [cpu, features] = settings.targets.only_x86_cpu().ok_or_else(other_target)?;
+    let options = Options {
+        target: &Target { cpu, features },
+        verifies_each_pass: environment::verifies_each_pass(module.op()).map_err(Failure::Error)?,
+        is_printed: environment::dump_folder().is_some(),
+    };
+    let library = module.with_copy(|copy| {
+        legalize::for_native_code(copy, &mut stored).map_err(Failure::Error)?;
+        dump::stage(copy.op(), "expanded.mlir", || copy.op().text()).map_err(Failure::Error)?;
+        generate(copy.op(), settings, &options, &mut stored)
+    })?;
+    stored.manifest.cpu_features = settings.targets.cpu_features();
+    store_code(module.op(), library, &options, &stored).map_err(Failure::Error)
+}
+
+fn store_code(module: Op, mut library: Library, options: &Options, stored: &Stored) -> Result {
+    dump::stage(module, "code.ll", || library.modules(options.target, 1).concat())?;
+    let code = machine_code::compile(&library, options.target, options.verifies_each_pass)
+        .map_err(|error| module.error(format!("cannot be made into machine code: {error}")))?;
+    shell::replace_contents(module, stored, [&code, &library.take_constants()])
+}
+
+fn generate(
+    module: Op,
+    settings: &Settings,
+    options: &Options,
+    stored: &mut Stored,
+) -> std::result::Result<Library, Failure> {
     let (mut library, mut functions) = (Library::default(), Vec::new());
     let top_level = module.blocks()[0].ops();
     if let Some(other) = top_level.iter().find(|op| !op.is("func.func") || op.blocks().len() != 1) {
-        return Err(values::obstacle(*other));
+        return Err(Failure::Obstacle(values::obstacle(*other)));
     }
     for function in top_level.into_iter().filter(|function| function.is_public()) {
-        let (name, body, mut builder) =
-            (function.string("sym_name").unwrap_or_default(), function.blocks()[0], Builder::default());
-        let [arguments, results] = [body.arguments(), body.terminator().operands()].map(|ports| {
-            let types = ports.iter().map(|port| port.r#type().to_string().parse::<TensorType>().ok());
-            types.collect::<Option<Vec<_>>>().ok_or_else(|| values::obstacle(function))
-        });
-        let (arguments, results) = (arguments?, results?);
-        let block = translation::translate(body, &mut builder, &stored.manifest, &settings.changed_types)?;
+        let (name, block) = (function.string("sym_name").unwrap_or_default(), function.blocks()[0]);
+        let mut builder = Builder::default();
+        if module.flag(RANKS_CAN_DIVERGE) {
+            builder.keep_exchanges();
+        }
+        let body =
+            translation::translate(function, &mut builder, &settings.changed_types).map_err(Failure::Obstacle)?;
+        let arguments = port_types(function, &block.arguments()).map_err(Failure::Obstacle)?;
+        let results = port_types(function, &block.terminator().operands()).map_err(Failure::Obstacle)?;
+
         let (symbol, ownership) =
             (format!("function_{}", functions.len()), stored.ownership.entry(name.into()).or_default());
-        let compiled = codegen::compile(
-            &mut builder,
-            block,
-            (&symbol, &ownership.donated),
-            &stored.manifest,
-            target,
-            &mut library,
-        );
+        let (source, mut stages) = (Function { symbol: &symbol, body, donated: &ownership.donated }, Vec::new());
+        let mut show = |stage: &str, text| stages.push((format!("{name}.{stage}.txt"), text));
+        let compiled = codegen::compile(&mut builder, source, options, &mut library, &mut show);
+        for (file, text) in stages {
+            dump::stage(module, &file, || text).map_err(Failure::Error)?;
+        }
+        let compiled = compiled.map_err(|fault| {
+            Failure::Error(function.error(format!(
+                "failed the code generator's own check: {fault}. This is a bug in the plugin; IREE_COLLECTIVES_CODEGEN=iree avoids it"
+            )))
+        })?;
         ownership.overwritten = compiled.overwritten;
         let (results, scratch_bytes) = (results.into_iter().zip(compiled.results).collect(), compiled.scratch_bytes);
         functions.push(NativeFunction { name: name.into(), arguments, results, scratch_bytes, slots: compiled.slots });
@@ -97,6 +126,13 @@ fn generate(module: Op, settings: &Settings, target: &Target, stored: &mut Store
     stored.kernels = library.sites.iter().filter_map(kernel).collect();
     stored.native = Some(Native { functions, sites: std::mem::take(&mut library.sites) });
     Ok(library)
+}
+
+fn port_types(function: Op, ports: &[Value]) -> Result<Vec<TensorType>> {
+    ports
+        .iter()
+        .map(|port| port.r#type().to_string().parse().map_err(|_| values::unknown_type(function, *port)))
+        .collect()
 }
 
 fn collective(Site { work, location }: &Site) -> Option<Collective> {

@@ -1,9 +1,9 @@
 //! Wraps the plugin's steps as MLIR passes that report failure through diagnostics.
 
 use crate::{
-    emit,
+    dump, emit,
     ir::{Module, Result},
-    legalize, native, prepare,
+    legalize, native, prepare, stored_manifest,
 };
 use melior::{
     Context,
@@ -55,6 +55,10 @@ fn module_pass(step: &'static Step) -> Pass {
         let mut module = unsafe { Module::from_raw(context.to_ref(), operation.to_raw()) };
         let outcome =
             catch_unwind(AssertUnwindSafe(|| rewrite(&mut module))).unwrap_or_else(|_| Err(module.op().bug()));
+        let outcome = outcome.and_then(|()| match stored_manifest::is_present(module.op()) {
+            true => dump::stage(module.op(), &format!("{name}.mlir"), || module.op().text()),
+            false => Ok(()),
+        });
         if let Err(diagnostic) = outcome {
             diagnostic.emit();
             pass.signal_failure();

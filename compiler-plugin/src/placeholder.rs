@@ -5,20 +5,24 @@
 
 use crate::ir::{Builder, Op, Shaped, Value};
 use manifest::{Kind, Reducer, Scalar, native::Route};
-use melior::ir::Type;
+use melior::ir::{Type, ValueLike};
 use serde::{Deserialize, Serialize};
 
 pub const NAME: &str = "collectives.placeholder";
+/// On a module whose exchanges must all run, and in program order.
+pub const RANKS_CAN_DIVERGE: &str = "collectives.ranks_can_diverge";
 const PAYLOAD: &str = "payload";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Placeholder {
-    /// `(tensor, [root: i32]) -> tensor`
+    /// `(tensor, [root: i32], [the result's length, if dynamic: index]) -> flat tensor`
     Exchange(Exchange),
     /// `() -> i32`
     ReplicaId,
     /// `() -> i32`
     PartitionId,
+    /// `() -> index`, where only the launch decides it.
+    GroupSize { grouping: usize },
     /// `(root: i32) -> i1`: whether this rank is in a listed group, at position `root`.
     IsRoot { grouping: usize },
     /// `() -> tensor`
@@ -27,7 +31,7 @@ pub enum Placeholder {
     HostWrite { stream: usize },
 }
 
-/// One HAL collective, with the rearrangement around it.
+/// One HAL collective. The members' parts lie one after the other in what it splits or joins.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
     pub kind: Kind,
@@ -35,23 +39,30 @@ pub struct Exchange {
     pub grouping: usize,
     pub reducer: Option<Reducer>,
     pub unsigned: bool,
-    /// The operand axis that is cut into one part for each member.
-    pub split_axis: Option<usize>,
-    /// How the parts from the members make the result.
-    pub join: Option<Join>,
     pub route: Option<Route>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Join {
-    Concatenate(usize),
-    /// Along a new leading axis.
-    Stack,
+    /// How many of the program's tensors are packed in its operand.
+    pub tensors: usize,
 }
 
 impl Exchange {
     pub fn new(kind: Kind, grouping: usize) -> Self {
-        Self { kind, grouping, reducer: None, unsigned: false, split_axis: None, join: None, route: None }
+        Self { kind, grouping, reducer: None, unsigned: false, route: None, tensors: 1 }
+    }
+
+    pub fn of(op: Op) -> Option<Self> {
+        if let Placeholder::Exchange(exchange) = Placeholder::of(op)? { Some(exchange) } else { None }
+    }
+
+    pub fn root<'c>(&self, placeholder: Op<'c>) -> Option<Value<'c>> {
+        matches!(self.kind, Kind::Broadcast | Kind::Reduce).then(|| placeholder.operand(1))
+    }
+
+    /// For people to read.
+    pub fn describe_operand(&self, placeholder: Op) -> String {
+        match self.tensors {
+            1 => placeholder.operand(0).r#type().to_string(),
+            several => format!("{several} tensors"),
+        }
     }
 }
 

@@ -1,12 +1,17 @@
 //! The first collective pass: StableHLO communication ops to placeholders.
+//!
+//! All that concerns collectives alone is decided here, for both pipelines.
 
 mod asynchronous;
 mod collective;
+mod combine;
+mod divergence;
 mod elements;
 mod fold;
 mod grid;
 mod groups;
 mod host_streams;
+mod layout;
 mod mesh_axes;
 mod op_kind;
 mod point_to_point;
@@ -19,8 +24,9 @@ mod transposed_sum;
 mod vhlo;
 
 use crate::{
+    dump,
     ir::{Builder, Module, Op, Result},
-    placeholder::Placeholder,
+    placeholder::{Placeholder, RANKS_CAN_DIVERGE},
     settings::PROBE_ATTRIBUTE,
     stored_manifest,
 };
@@ -29,11 +35,12 @@ use manifest::{Manifest, Stored};
 
 pub fn run(module: &mut Module) -> Result {
     if [PROBE_ATTRIBUTE, "vm.toplevel"].iter().any(|it| module.op().flag(it))
-        || stored_manifest::load(module.op())?.is_some()
+        || stored_manifest::is_present(module.op())
     {
         return Ok(());
     }
     vhlo::to_stablehlo(module)?;
+    dump::stage(module.op(), "input.mlir", || module.op().text())?;
     returns::end_functions_properly(module.op());
     sharding::refuse_unpartitioned(module.op())?;
     asynchronous::make_synchronous(module.op())?;
@@ -45,6 +52,11 @@ pub fn run(module: &mut Module) -> Result {
     transposed_sum::hoist(module.op());
     sliced_sum::scatter(module.op());
     let mut manifest = lower(module.op())?;
+    if divergence::ranks_can_diverge(module.op(), &manifest) {
+        module.op().set_flag(RANKS_CAN_DIVERGE);
+    } else {
+        combine::merge_small_exchanges(module.op(), &manifest);
+    }
     module.sweep();
     sharding::record(module.op(), &mut manifest)?;
     stored_manifest::store(module.op(), &Stored::new(manifest));

@@ -13,6 +13,10 @@ fn reflection(module: Op) -> Option<DictionaryAttribute> {
     module.attribute(REFLECTION)?.try_into().ok()
 }
 
+pub fn is_present(module: Op) -> bool {
+    reflection(module).is_some_and(|entries| entries.element_by_name(REFLECTION_KEY).is_some())
+}
+
 pub fn load(module: Op) -> Result<Option<Stored>> {
     let stored = reflection(module).and_then(|entries| entries.element_by_name(REFLECTION_KEY));
     let Some(text) = stored.and_then(|value| StringAttribute::try_from(value).ok()) else { return Ok(None) };

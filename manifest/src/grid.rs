@@ -114,6 +114,11 @@ impl Grouping {
         self.groups.is_empty() || self.strategy.id_count(grid) == Some(self.groups.iter().map(Vec::len).sum())
     }
 
+    /// The size of every rank's group, if it is known. A rank that is left out has a group of another size.
+    pub fn common_size(&self, grid: Grid) -> Option<usize> {
+        self.group_size(grid).filter(|_| self.covers(grid))
+    }
+
     /// A form that equivalent groupings share, so that they can share a channel.
     pub fn normalized(&self, grid: Grid) -> Self {
         let mut normal = match grid.fixed() {

@@ -23,7 +23,7 @@ pub use tensor::{ElementType, TensorType};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 pub const REFLECTION_KEY: &str = "collectives.manifest";
 /// The VM module from which a program imports its host streams.
 pub const STREAM_MODULE: &str = "host_streams";
@@ -44,6 +44,9 @@ pub struct Stored {
     /// `None` if IREE's VM runs the module.
     #[serde(default)]
     pub native: Option<native::Native>,
+    /// What kept it from being native code, for people to read.
+    #[serde(default)]
+    pub fallback_reason: Option<String>,
 }
 
 /// Which of a function's arguments do not outlast a call, by position.
@@ -150,7 +153,7 @@ impl Manifest {
 
 impl Stored {
     pub fn new(manifest: Manifest) -> Self {
-        Self { manifest, kernels: BTreeSet::new(), ownership: BTreeMap::new(), native: None }
+        Self { manifest, kernels: BTreeSet::new(), ownership: BTreeMap::new(), native: None, fallback_reason: None }
     }
 
     /// The kernel calls that this release knows.
@@ -223,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_later_version_asks_for_an_upgrade() {
-        assert!(matches!(Manifest::decode(r#"{"version":4}"#), Err(DecodeError::TooNew(4))));
+        assert!(matches!(Manifest::decode(r#"{"version":5}"#), Err(DecodeError::TooNew(5))));
     }
 
     #[test]

@@ -8,7 +8,7 @@
 //! offset in bytes from the address in that slot. Stored vmfbs depend on every name and number in this file.
 
 use crate::{
-    kernel::{KernelCall, MathFunction},
+    kernel::KernelCall,
     operation::{Kind, Reducer, Scalar},
     tensor::TensorType,
 };
@@ -28,17 +28,27 @@ pub mod slot {
     /// `fn(slots, site: usize, references, nest: Option<Nest>) -> i32` does a [`Site`](super::Site)'s work.
     /// A `Nest` is a `fn(slots, references, first_unit: usize, end_unit: usize)`.
     pub const SERVE: usize = 3;
-    /// `fn(function: usize, x: *mut f64, y: *const f64, count: usize)` applies one of
-    /// [`LIBRARY_FUNCTIONS`](super::LIBRARY_FUNCTIONS) in place.
+    /// `fn(function: usize, x: *mut f64, y: *const f64, count: usize)` applies a
+    /// [`LibraryFunction`](super::LibraryFunction) in place. Any third operands follow the second ones.
     pub const MATH: usize = 4;
     /// The arguments start here. The results follow, and then slots of the code's own.
     pub const PORTS: usize = 5;
 }
 
-pub const LIBRARY_FUNCTIONS: [MathFunction; 6] = {
-    use MathFunction::*;
-    [Cbrt, Cos, Power, Remainder, Sin, Tan]
-};
+/// The code passes its number.
+#[derive(Clone, Copy)]
+#[repr(usize)]
+pub enum LibraryFunction {
+    Cbrt = 0,
+    Cos = 1,
+    Power = 2,
+    Remainder = 3,
+    Sin = 4,
+    Tan = 5,
+    /// `x * y + z`, rounded once to f32, and to f64.
+    SingleFma = 6,
+    DoubleFma = 7,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -118,6 +128,8 @@ pub enum Work {
     /// `(id: i32)`
     ReplicaId,
     PartitionId,
+    /// `(seed: [u64; 2])`, which is another on each rank and at each call.
+    Seed,
     /// `(root: i32, answer: i1)`
     IsRoot {
         grouping: usize,

@@ -26,7 +26,9 @@ _TOUCHES_FILES = re.compile(r"^@|/|dump|print|timing|statistics|file|path|spec|p
 
 def cached(name: str, parts: Sequence[bytes] | None, make: Callable[[], bytes]) -> bytes:
     """`parts` must be all that `make` depends on, besides the `maker`. Without them nothing is kept."""
-    return _native.cached(name, None if parts is None else [maker(), *parts], make)
+    if parts is None or os.environ.get("IREE_COLLECTIVES_DUMP"):
+        return _native.cached(name, None, make)
+    return _native.cached(name, [maker(), *parts], make)
 
 
 def maker() -> bytes:

@@ -29,6 +29,11 @@ pub fn print(path: &Path) -> Result<()> {
         let features = Some(manifest.cpu_features.join(" ")).filter(|features| !features.is_empty());
         writeln!(out, "CPU features: {}", features.as_deref().unwrap_or("none beyond the architecture's"))?;
     }
+    match module.fallback_reason() {
+        Some(reason) => writeln!(out, "pipeline: IREE's, because {reason}")?,
+        None if module.is_native() => writeln!(out, "pipeline: native")?,
+        None => writeln!(out, "pipeline: IREE's")?,
+    }
     let kernels = Vec::from_iter(module.kernels());
     if !kernels.is_empty() {
         writeln!(out, "kernels: {}", kernels.join(", "))?;

@@ -71,15 +71,20 @@ impl Builder {
     fn simplified(&mut self, op: ScalarOp, operands: &[Value], element: Element) -> Option<Value> {
         let known = Vec::from_iter(operands.iter().map(|operand| self.integer(*operand)));
         if op == ScalarOp::Select {
-            let choice = known[0].or((operands[1] == operands[2]).then_some(0))?;
-            return Some(operands[2 - choice as usize]);
+            let &[_, if_true, if_false] = operands else { return None };
+            return match known[0] {
+                Some(0) => Some(if_false),
+                Some(_) => Some(if_true),
+                None => (if_true == if_false).then_some(if_true),
+            };
         } else if element.is_float() {
             return None;
         } else if let Some(numbers) = known.iter().copied().collect::<Option<Vec<_>>>() {
             return Some(self.whole_number(element, op.on_integers(&numbers)?));
         }
-        let identity = element.decode(op.identity(element)?);
-        known.iter().position(|it| *it == Some(identity)).map(|side| operands[1 - side])
+        let identity = Some(element.decode(op.identity(element)?));
+        let &[left, right] = operands else { return None };
+        if known[0] == identity { Some(right) } else { (known[1] == identity).then_some(left) }
     }
 
     /// The op on what its operands are one broadcast of, so that it is done once for each element of that.

@@ -1,10 +1,10 @@
 //! Reductions, and updates of an array.
 
-use super::scopes::Builder;
+use super::{scopes::Builder, selections};
 use crate::{
     element::Element,
-    graph::{BlockId, Fold, Op, Type, Value},
-    scalar_op::{Direction, ScalarOp},
+    graph::{BlockId, Fold, Op, Reduction, Type, Update, Value},
+    scalar_op::ScalarOp,
     view::strides,
 };
 
@@ -18,35 +18,26 @@ const MANY_RESULTS: usize = 32;
 impl Builder {
     /// The simplest fold that does what a block on scalars does.
     pub fn fold_of(&self, block: BlockId) -> Fold {
-        let (parameters, yields) = (&self[block].parameters, &self[block].yields);
-        let plain = |(position, result): (usize, &Value)| {
-            let (node, [old, new]) = (self.definition(*result)?, [0, yields.len()].map(|it| parameters[it + position]));
+        let yields = &self[block].yields;
+        let (accumulators, elements) = self[block].parameters.split_at(yields.len());
+        let plain = |position: usize| {
+            let (node, old, new) = (self.definition(yields[position])?, accumulators[position], elements[position]);
             let Op::Elementwise(op) = node.op else { return None };
-            op.identity(self[*result].element.widened())?;
+            op.identity(self[old].element.widened())?;
             (node.operands == [old, new] || node.operands == [new, old]).then_some(op)
         };
-        match yields.iter().enumerate().map(plain).collect() {
+        match (0..yields.len()).map(plain).collect() {
             Some(ops) => Fold::Plain(ops),
-            None => Fold::Block { block, commutes: self.breaks_ties_by_position(block) },
+            None => {
+                selections::leader(self, block).map_or(Fold::Ordered(block), |leader| Fold::Selection { block, leader })
+            }
         }
     }
 
-    /// As `argmax` does: it selects a value and a position, and compares the positions.
-    fn breaks_ties_by_position(&self, block: BlockId) -> bool {
-        let &[_, first, _, second] = &self[block].parameters[..] else { return false };
-        let is_choice = |op: &Op| {
-            matches!(op, Op::Elementwise(ScalarOp::Compare(_) | ScalarOp::And | ScalarOp::Or | ScalarOp::Select))
-        };
-        let nodes = || self[block].nodes.iter().map(|node| &self[*node]);
-        let is_less = Op::Elementwise(ScalarOp::Compare(Direction::Lt));
-        nodes().all(|node| is_choice(&node.op))
-            && nodes().any(|node| node.op == is_less && node.operands == [first, second])
-    }
-
-    pub fn reduce(&mut self, inputs: &[Value], starts: &[Value], axes: &[usize], fold: Fold) -> Vec<Value> {
-        let Fold::Plain(ops) = fold else { return self.reduce_in_parts(inputs, starts, axes, fold, 1) };
+    pub fn reduce(&mut self, inputs: &[Value], starts: &[Value], axes: &[usize], fold: &Fold) -> Vec<Value> {
+        let Fold::Plain(ops) = fold else { return self.reduction(Reduction { inputs, starts, axes, fold, parts: 1 }) };
         let each = inputs.iter().zip(starts).zip(ops);
-        each.map(|((input, start), op)| self.reduce_by(op, *input, *start, axes)).collect()
+        each.map(|((input, start), op)| self.reduce_by(*op, *input, *start, axes)).collect()
     }
 
     /// Narrow floats are folded in f32. The parts depend on the shape alone, and so does the result.
@@ -60,25 +51,18 @@ impl Builder {
         let (count, terms) = (self[input].count(), axes.iter().map(|axis| shape[*axis]).product::<usize>());
         let walks_columns = shape.iter().rposition(|length| *length > 1).is_some_and(|last| !axes.contains(&last));
         let parts = (count / ELEMENTS_IN_A_PART).min(terms / TERMS_IN_A_PART).min(MOST_PARTS);
-        let fold = Fold::Plain(vec![op]);
+        let whole = Reduction { inputs: &[input], starts: &[start], axes, fold: &Fold::Plain(vec![op]), parts: 1 };
         let folded = if parts > 1 && (count / terms < MANY_RESULTS || walks_columns) {
             let nothing = self.scalar(element.widened(), op.identity(element.widened()).expect("the fold is plain"));
-            let partial = self.reduce_in_parts(&[input], &[nothing], axes, fold.clone(), parts);
-            self.reduce_in_parts(&partial, &[start], &[0], fold, 1)
+            let partial = self.reduction(Reduction { starts: &[nothing], parts, ..whole });
+            self.reduction(Reduction { inputs: &partial, axes: &[0], ..whole })
         } else {
-            self.reduce_in_parts(&[input], &[start], axes, fold, 1)
+            self.reduction(whole)
         };
         self.convert(folded[0], element)
     }
 
-    pub(crate) fn reduce_in_parts(
-        &mut self,
-        inputs: &[Value],
-        starts: &[Value],
-        axes: &[usize],
-        fold: Fold,
-        parts: usize,
-    ) -> Vec<Value> {
+    pub(crate) fn reduction(&mut self, Reduction { inputs, starts, axes, fold, parts }: Reduction) -> Vec<Value> {
         let whole = self[inputs[0]].clone();
         let kept = (0..whole.shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| whole.shape[axis]);
         let shape = Vec::from_iter((parts > 1).then_some(parts).into_iter().chain(kept));
@@ -86,9 +70,9 @@ impl Builder {
             return starts.iter().map(|start| self.spread(*start, &shape)).collect();
         }
         let results = Vec::from_iter(starts.iter().map(|start| Type::new(self[*start].element, &shape)));
-        let (operands, mut axes) = ([inputs, starts, &self.captures(Some(&fold))].concat(), axes.to_vec());
+        let (operands, mut axes) = ([inputs, starts, &self.captures(Some(fold))].concat(), axes.to_vec());
         axes.sort_unstable();
-        self.pure_results(Op::Reduce { axes, fold, parts }, &operands, &results)
+        self.pure_results(Op::Reduce { axes, fold: fold.clone(), parts }, &operands, &results)
     }
 
     /// `array` with `update`, of its rank, from the element at the scalar `offset` on.
@@ -96,29 +80,23 @@ impl Builder {
         if self[array].shape == self[update].shape {
             return update;
         }
-        let (always, apart) = (self.scalar(Element::Bool, 1), strides(&self[array].shape));
-        self.update(&[array], &[update], [offset, always], &apart, None, true)[0]
+        let (is_inside, strides) = (self.scalar(Element::Bool, 1), &strides(&self[array].shape));
+        let (arrays, updates) = (&[array], &[update]);
+        self.update(Update { arrays, updates, offsets: offset, is_inside, strides, fold: None, is_disjoint: true })[0]
     }
 
-    /// See [`Op::Update`]. Without a fold, the updates replace what is there.
-    pub fn update(
-        &mut self,
-        arrays: &[Value],
-        updates: &[Value],
-        places: [Value; 2],
-        apart: &[i64],
-        fold: Option<Fold>,
-        is_disjoint: bool,
-    ) -> Vec<Value> {
+    /// The offsets, and whether they are inside, may be scalars.
+    pub fn update(&mut self, update: Update) -> Vec<Value> {
+        let Update { arrays, updates, offsets, is_inside, strides, fold, is_disjoint } = update;
         let shape = self[updates[0]].shape.clone();
-        if shape.contains(&0) || self[arrays[0]].count() == 0 || self.integer(places[1]) == Some(0) {
+        if shape.contains(&0) || self[arrays[0]].count() == 0 || self.integer(is_inside) == Some(0) {
             return arrays.to_vec();
         }
         let arrays = Vec::from_iter(arrays.iter().map(|array| self.private(*array)));
-        let strides = apart.iter().zip(&*shape).map(|(stride, length)| stride * i64::from(*length > 1)).collect();
-        let places = places.map(|it| self.spread(it, &shape));
-        let operands = [&arrays, updates, &places, &self.captures(fold.as_ref())].concat();
-        self.pure_results(Op::Update { strides, fold, is_disjoint }, &operands, &self.types(&arrays))
+        let strides = strides.iter().zip(&*shape).map(|(stride, length)| stride * i64::from(*length > 1)).collect();
+        let places = [offsets, is_inside].map(|it| self.spread(it, &shape));
+        let operands = [&arrays, updates, &places, &self.captures(fold)].concat();
+        self.pure_results(Op::Update { strides, fold: fold.cloned(), is_disjoint }, &operands, &self.types(&arrays))
     }
 
     /// For a user that overwrites it. A fill or the like is made for that user, and not copied from one that is shared.
@@ -134,7 +112,7 @@ impl Builder {
 
     /// The scalars from outside that a fold's block uses.
     fn captures(&self, fold: Option<&Fold>) -> Vec<Value> {
-        let Some(&Fold::Block { block, .. }) = fold else { return Vec::new() };
+        let Some(block) = fold.and_then(Fold::block) else { return Vec::new() };
         let used = self[block].nodes.iter().flat_map(|node| &self[*node].operands).chain(&self[block].yields);
         used.copied().filter(|value| self.is_visible(*value)).collect()
     }

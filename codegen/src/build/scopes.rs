@@ -47,6 +47,11 @@ impl Builder {
         self.location = location;
     }
 
+    /// Every collective then runs, whether or not its result is used.
+    pub fn keep_exchanges(&mut self) {
+        self.graph.keeps_exchanges = true;
+    }
+
     /// Starts a function, a loop's body or a fold's block, and gives its parameters.
     pub fn begin(&mut self, parameters: &[Type]) -> Vec<Value> {
         let depth = self.scopes.len();
@@ -106,7 +111,7 @@ impl Builder {
     }
 
     pub(crate) fn pure_results(&mut self, op: Op, operands: &[Value], results: &[Type]) -> Vec<Value> {
-        let needed = operands.iter().map(|it| self.values[it.0 as usize].depth).max().unwrap_or(0);
+        let needed = operands.iter().map(|it| self.depth(*it)).max().unwrap_or(0);
         let key = (op, operands.to_vec(), results.to_vec());
         if let Some(node) = self.scopes[needed..].iter().find_map(|scope| scope.known.get(&key)) {
             return self[*node].results.clone();
@@ -134,7 +139,7 @@ impl Builder {
 
     /// Whether `value` is there for the block that is being built.
     pub(crate) fn is_visible(&self, value: Value) -> bool {
-        self.values[value.0 as usize].depth < self.scopes.len()
+        self.depth(value) < self.scopes.len()
     }
 
     fn append(&mut self, op: Op, operands: &[Value], results: &[Type], depth: usize) -> NodeId {

@@ -3,15 +3,13 @@
 use super::scopes::Builder;
 use crate::{
     element::Element,
-    graph::{Op, Type, Value},
+    graph::{LONGEST_AXIS_OF_LANES, Op, Type, Value},
     view::{View, dot, strides},
 };
 use std::ops::Range;
 
 /// A reader of a concatenation evaluates every piece for each element. More pieces are written in turn instead.
 const MOST_PIECES_FUSED: usize = 4;
-/// Unless they are along a last axis of at most this length, where each lane of a vector has its own piece.
-const LONGEST_AXIS_OF_LANES: usize = 8;
 
 impl Builder {
     pub fn iota(&mut self, element: Element, shape: &[usize], axis: usize) -> Value {

@@ -9,7 +9,7 @@ use crate::{
     element::Element,
     scalar_op::{Direction, ScalarOp},
 };
-use manifest::MathFunction;
+use manifest::native::LibraryFunction;
 
 /// `from` is the element type of the last operand.
 pub fn apply<'w>(op: ScalarOp, operands: &[Lanes<'w>], from: Element, to: Element) -> Lanes<'w> {
@@ -27,21 +27,28 @@ pub fn apply<'w>(op: ScalarOp, operands: &[Lanes<'w>], from: Element, to: Elemen
 }
 
 fn relation(direction: Direction) -> &'static str {
-    ["eq", "ne", "lt", "le", "gt", "ge"][direction as usize]
+    match direction {
+        Direction::Eq => "eq",
+        Direction::Ne => "ne",
+        Direction::Lt => "lt",
+        Direction::Le => "le",
+        Direction::Gt => "gt",
+        Direction::Ge => "ge",
+    }
 }
 
 fn on_floats<'w>(op: ScalarOp, operands: &[Lanes<'w>]) -> Lanes<'w> {
     use ScalarOp::*;
-    let (x, y) = (operands[0], operands[operands.len().min(2) - 1]);
+    let (x, y) = (operands[0], *operands.get(1).unwrap_or(&operands[0]));
     match op {
         Abs => x.abs(),
         Add => x + y,
         Atan2 => math::atan2(x, y),
-        Cbrt => math::from_library(MathFunction::Cbrt, x, x),
+        Cbrt => math::from_library(LibraryFunction::Cbrt, operands),
         Ceil => -floor(-x),
         Compare(Direction::Ne) => x.compare("une", y),
         Compare(direction) => x.compare(&format!("o{}", relation(direction)), y),
-        Cosine => math::circular(MathFunction::Cos, x),
+        Cosine => math::circular(LibraryFunction::Cos, x),
         Divide => x / y,
         Exponential => math::exp(x),
         ExponentialMinusOne => math::expm1(x),
@@ -53,11 +60,13 @@ fn on_floats<'w>(op: ScalarOp, operands: &[Lanes<'w>]) -> Lanes<'w> {
         Maximum => x.intrinsic("maximum", &[y], ""),
         Minimum => x.intrinsic("minimum", &[y], ""),
         Multiply => x * y,
-        MultiplyAdd => x.multiply_add(y, operands[2]),
+        MultiplyAdd if x.writer.target.has("fma") => x.intrinsic("fma", &operands[1..], ""),
+        MultiplyAdd if x.scalar == Scalar::Float => math::from_library(LibraryFunction::SingleFma, operands),
+        MultiplyAdd => math::from_library(LibraryFunction::DoubleFma, operands),
         Negate => -x,
         Power => math::power(x, y, |it| nearest_even(it).compare("oeq", it)),
         ReducePrecision { exponent_bits, mantissa_bits } => reduce_precision(x, exponent_bits, mantissa_bits),
-        Remainder => math::from_library(MathFunction::Remainder, x, y),
+        Remainder => math::from_library(LibraryFunction::Remainder, operands),
         RoundNearestAfz => {
             let below_half = if x.scalar == Scalar::Float { 0.5f32.next_down().into() } else { 0.5f64.next_down() };
             floor(x.abs() + x.float(below_half)).with_sign_of(x)
@@ -67,10 +76,10 @@ fn on_floats<'w>(op: ScalarOp, operands: &[Lanes<'w>]) -> Lanes<'w> {
         Sign => x
             .compare("uno", x)
             .select(x, x.compare("oeq", x.float(0.0)).select(x.float(0.0), x.float(1.0)).with_sign_of(x)),
-        Sine => math::circular(MathFunction::Sin, x),
+        Sine => math::circular(LibraryFunction::Sin, x),
         Sqrt => x.intrinsic("sqrt", &[], ""),
         Subtract => x - y,
-        Tan => math::circular(MathFunction::Tan, x),
+        Tan => math::circular(LibraryFunction::Tan, x),
         Tanh => math::tanh(x),
         other => unreachable!("{other:?} takes no floats"),
     }

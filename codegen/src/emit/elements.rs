@@ -10,12 +10,15 @@ use super::{
 };
 use crate::{
     element::Element,
-    graph::{Fold, Graph, Node, Op, Value},
+    graph::{Fold, Graph, Node, Op, Reduction, Value},
     scalar_op::ScalarOp,
     view::{View, strides},
 };
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
+
+/// Differences of positions along it still fit.
+pub const LONGEST_AXIS_IN_I32: i64 = 1 << 30;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Coordinate {
@@ -101,10 +104,15 @@ impl<'a, 'w> Evaluator<'a, 'w> {
     /// Where the lanes of `index` are, in an array with these strides.
     pub fn offsets(&self, index: &Index, strides: &[i64]) -> Offsets<'w> {
         let sum = index.combined(strides.iter().copied(), self.counters.len());
-        Offsets { base: self.common_part(&sum), strays: index.may_stray.then(|| self.reach(&sum)), lanes: sum.lanes }
+        Offsets {
+            base: self.common_part(&sum),
+            reach: Some(self.reach(&sum)),
+            may_stray: index.may_stray,
+            lanes: sum.lanes,
+        }
     }
 
-    /// The new accumulators.
+    /// The new accumulators. A selection takes along any that follow its block's own.
     pub fn fold(&mut self, fold: &Fold, elements: &[Element], old: &[Lanes<'w>], new: &[Lanes<'w>]) -> Vec<Lanes<'w>> {
         let block = match fold {
             Fold::Plain(ops) => {
@@ -112,9 +120,11 @@ impl<'a, 'w> Evaluator<'a, 'w> {
                     .map(|it| apply(ops[it], &[old[it], new[it]], elements[it], elements[it]))
                     .collect();
             }
-            Fold::Block { block, .. } => &self.graph[*block],
+            Fold::Ordered(block) | Fold::Selection { block, .. } => &self.graph[*block],
         };
-        let mut own = FxHashMap::from_iter(block.parameters.iter().copied().zip(old.iter().chain(new).copied()));
+        let count = block.yields.len();
+        let arguments = old[..count].iter().chain(&new[..count]).copied();
+        let mut own = FxHashMap::from_iter(block.parameters.iter().copied().zip(arguments));
         let (graph, scalar) = (self.graph, Index::of_scalar());
         let mut find = |own: &FxHashMap<_, _>, value: &Value| {
             own.get(value).copied().unwrap_or_else(|| self.element(*value, &scalar))
@@ -124,7 +134,14 @@ impl<'a, 'w> Evaluator<'a, 'w> {
             let operands = Vec::from_iter(node.operands.iter().map(|operand| find(&own, operand)));
             own.insert(node.results[0], applied(graph, op, node, &operands));
         }
-        block.yields.iter().map(|value| find(&own, value)).collect()
+        let mut folded = Vec::from_iter(block.yields.iter().map(|value| find(&own, value)));
+        if let Fold::Selection { leader, .. } = *fold {
+            let select = graph.definition(block.yields[leader]).expect("the leader is a select");
+            let (choice, keeps_old) = (own[&select.operands[0]], select.operands[1] == block.parameters[leader]);
+            let (if_true, if_false) = if keeps_old { (old, new) } else { (new, old) };
+            folded.extend(if_true.iter().zip(if_false).skip(count).map(|(a, b)| choice.select(*a, *b)));
+        }
+        folded
     }
 
     /// The two factors of a float product that is fused, so that a sum can take it in with one rounding.
@@ -183,8 +200,7 @@ impl<'a, 'w> Evaluator<'a, 'w> {
                 let (array, start) = (self.leaves.in_memory(node.operands[0]), self.element(node.operands[1], index));
                 let offsets = self.offsets(index, strides);
                 if start.count == 1 {
-                    let strays = index.may_stray.then_some([i64::MIN / 2, i64::MAX / 2]);
-                    return array.load(&Offsets { base: offsets.base + start.resize(I64, true), strays, ..offsets });
+                    return array.load(&offsets.after(start));
                 }
                 let start = if index.may_stray { start.resize(I64, true) } else { start };
                 array.gather(
@@ -192,7 +208,7 @@ impl<'a, 'w> Evaluator<'a, 'w> {
                     index.may_stray,
                 )
             }
-            Op::Reduce { axes, fold, .. } => self.unrolled(node, axes, fold, index),
+            Op::Reduce { .. } => self.unrolled(node.as_reduction().expect("it is one"), index),
             other => unreachable!("{other:?} is always stored"),
         }
     }
@@ -241,7 +257,7 @@ impl<'a, 'w> Evaluator<'a, 'w> {
                 continue;
             }
             chosen = Some(chosen.map_or(value, |earlier| {
-                let scalar = if low.abs().max(high).max(end) < 1 << 30 { I32 } else { I64 };
+                let scalar = if low.abs().max(high).max(end) < LONGEST_AXIS_IN_I32 { I32 } else { I64 };
                 let mut starts = Vec::from_iter(position.lanes.iter().map(|lane| first - lane));
                 if starts.iter().all(|start| *start == starts[0]) {
                     starts.truncate(1);
@@ -256,14 +272,18 @@ impl<'a, 'w> Evaluator<'a, 'w> {
     }
 
     /// A reduction of a few terms, in their order.
-    fn unrolled(&mut self, node: &Node, reduced: &[usize], fold: &Fold, index: &Index) -> Lanes<'w> {
-        let (input, element) = (node.operands[0], self.graph[node.results[0]].element);
+    fn unrolled(
+        &mut self,
+        Reduction { inputs, starts, axes: reduced, fold, .. }: Reduction,
+        index: &Index,
+    ) -> Lanes<'w> {
+        let (input, element) = (inputs[0], self.graph[starts[0]].element);
         let (shape, mut kept) = (self.graph[input].shape.clone(), 0..);
         let mut view = View::along(
             (0..shape.len()).map(|axis| (!reduced.contains(&axis)).then(|| kept.next()).flatten()),
             index.axes.len(),
         );
-        let mut sum = self.element(node.operands[1], &Index::of_scalar());
+        let mut sum = self.element(starts[0], &Index::of_scalar());
         for term in 0..reduced.iter().map(|axis| shape[*axis]).product() {
             reduced.iter().rev().fold(term, |rest, axis| {
                 view.origin[*axis] = (rest % shape[*axis]) as i64;

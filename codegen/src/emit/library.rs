@@ -2,8 +2,8 @@
 
 use crate::target::Target;
 use manifest::native::{SLACK_BYTES, Site};
-use rustc_hash::FxHashMap;
-use std::{fmt::Write, rc::Rc};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::{fmt::Write, hash::BuildHasher};
 
 const CONSTANT_ALIGNMENT: usize = 64;
 /// Less text than this is not worth a process of its own.
@@ -17,7 +17,8 @@ pub struct Library {
     /// The number of each nest's function, by its body, so that equal ones are compiled once.
     nests: FxHashMap<String, usize>,
     constants: Vec<u8>,
-    offsets: FxHashMap<*const u8, usize>,
+    /// Where a constant with each hash is, so that functions share equal ones.
+    offsets: FxHashMap<u64, usize>,
     pub sites: Vec<Site>,
 }
 
@@ -39,13 +40,16 @@ impl Library {
     }
 
     /// Its offset among the constants.
-    pub(super) fn constant(&mut self, bytes: &Rc<[u8]>) -> usize {
-        *self.offsets.entry(bytes.as_ptr()).or_insert_with(|| {
-            let offset = self.constants.len().max(SLACK_BYTES).next_multiple_of(CONSTANT_ALIGNMENT);
-            self.constants.resize(offset, 0);
-            self.constants.extend_from_slice(bytes);
-            offset
-        })
+    pub(super) fn constant(&mut self, bytes: &[u8]) -> usize {
+        let hash = FxBuildHasher.hash_one(bytes);
+        if let Some(&offset) = self.offsets.get(&hash).filter(|offset| self.constants[**offset..].starts_with(bytes)) {
+            return offset;
+        }
+        let offset = self.constants.len().max(SLACK_BYTES).next_multiple_of(CONSTANT_ALIGNMENT);
+        self.constants.resize(offset, 0);
+        self.constants.extend_from_slice(bytes);
+        self.offsets.insert(hash, offset);
+        offset
     }
 
     /// With slack at both ends.

@@ -7,10 +7,7 @@ use super::{
     memory::slot,
     writer::{I32, I64, Lanes, Scalar},
 };
-use manifest::{
-    MathFunction,
-    native::{self, LIBRARY_FUNCTIONS},
-};
+use manifest::native::{self, LibraryFunction};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, FRAC_PI_8, LN_2, LOG2_E, PI};
 
 /// What the nearest f64 lacks of each constant.
@@ -133,7 +130,7 @@ pub fn log1p(x: Lanes) -> Lanes {
 }
 
 /// The sine, the cosine or the tangent. An f32's is rounded from f64, so that it is nearly always XLA's to the last bit.
-pub fn circular(function: MathFunction, x: Lanes) -> Lanes {
+pub fn circular(function: LibraryFunction, x: Lanes) -> Lanes {
     let wide = x.cast("fpext", Scalar::Double);
     let [multiple, quadrant] = nearest_multiple(wide, FRAC_2_PI);
     let first = leading(FRAC_PI_2, 33);
@@ -156,13 +153,13 @@ pub fn circular(function: MathFunction, x: Lanes) -> Lanes {
     };
     let result = x.writer.variable(x.scalar, x.count);
     let exact = match function {
-        MathFunction::Sin => turned(0),
-        MathFunction::Cos => turned(1),
+        LibraryFunction::Sin => turned(0),
+        LibraryFunction::Cos => turned(1),
         _ => turned(0) / turned(1),
     };
     result.set(exact.cast("fptrunc", x.scalar));
     let is_large = x.abs().compare("ogt", x.float(GREATEST_ANGLE));
-    x.writer.only_if(is_large.any(), || result.set(is_large.select(from_library(function, x, x), result.get())));
+    x.writer.only_if(is_large.any(), || result.set(is_large.select(from_library(function, &[x]), result.get())));
     result.get()
 }
 
@@ -189,7 +186,7 @@ pub fn atan2<'w>(y: Lanes<'w>, x: Lanes<'w>) -> Lanes<'w> {
 /// `is_whole` says whether a float is an integer.
 pub fn power<'w>(x: Lanes<'w>, y: Lanes<'w>, is_whole: impl Fn(Lanes<'w>) -> Lanes<'w>) -> Lanes<'w> {
     if x.scalar == Scalar::Double {
-        return from_library(MathFunction::Power, x, y);
+        return from_library(LibraryFunction::Power, &[x, y]);
     }
     let [base, exponent] = [x.abs(), y].map(|it| it.cast("fpext", Scalar::Double));
     let is_one = x.abs().compare("oeq", x.float(1.0)) & y.compare("ord", y);
@@ -201,17 +198,20 @@ pub fn power<'w>(x: Lanes<'w>, y: Lanes<'w>, is_whole: impl Fn(Lanes<'w>) -> Lan
     (y.compare("oeq", y.float(0.0)) | x.compare("oeq", x.float(1.0))).select(x.float(1.0), real)
 }
 
-/// A function of one argument ignores `y`.
-pub fn from_library<'w>(function: MathFunction, x: Lanes<'w>, y: Lanes<'w>) -> Lanes<'w> {
-    let (writer, count) = (x.writer, x.count.max(y.count));
-    let [first, second] = [x, y].map(|argument| {
-        let variable = writer.variable(Scalar::Double, count);
-        variable.set(argument.cast("fpext", Scalar::Double));
+pub fn from_library<'w>(function: LibraryFunction, arguments: &[Lanes<'w>]) -> Lanes<'w> {
+    let (writer, count) = (arguments[0].writer, arguments.iter().map(|it| it.count).fold(1, usize::max));
+    let wide = Vec::from_iter(arguments.iter().map(|it| it.cast("fpext", Scalar::Double).spread(count)));
+    let others = match wide[..] {
+        [_, second, third] => second.shuffle(Some(third), &Vec::from_iter(0..2 * count as i64)),
+        _ => wide[wide.len() - 1],
+    };
+    let [first, others] = [wide[0], others].map(|lanes| {
+        let variable = writer.variable(Scalar::Double, lanes.count);
+        variable.set(lanes);
         variable
     });
-    let number = LIBRARY_FUNCTIONS.iter().position(|it| *it == function).expect("the library has it");
     let (apply, number) =
-        (slot(writer, writer.index(native::slot::MATH as i64), true), writer.constant(I64, number as u64));
-    writer.line(format_args!("call void {apply:#}({number}, {}, {}, i64 {count})", first.address, second.address));
-    first.get().cast("fptrunc", x.scalar)
+        (slot(writer, writer.index(native::slot::MATH as i64), true), writer.constant(I64, function as u64));
+    writer.line(format_args!("call void {apply:#}({number}, {}, {}, i64 {count})", first.address, others.address));
+    first.get().cast("fptrunc", arguments[0].scalar)
 }

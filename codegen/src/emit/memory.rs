@@ -1,7 +1,9 @@
 //! Loads and stores of a vector's lanes, which lie at known distances from each other.
+//!
+//! Each asserts that it stays inside its array, or in the slack around that. No code is made of a plan that does not.
 
 use super::writer::{BOOL, I64, Lanes, Scalar, VectorType, Writer};
-use crate::{element::Element, plan::windows};
+use crate::{element::Element, graph::REGISTER_ELEMENTS, plan::windows};
 use manifest::native::SLACK_BYTES;
 
 /// Lanes that are spread over more stretches than this are gathered.
@@ -21,8 +23,10 @@ pub struct Array<'w> {
 pub struct Offsets<'w> {
     pub base: Lanes<'w>,
     pub lanes: Vec<i64>,
-    /// If some lanes may be outside the array, and go unused: the least and the greatest `base`.
-    pub strays: Option<[i64; 2]>,
+    /// The least and the greatest `base`, unless the program computes it. Then the graph's verifier bounds it.
+    pub reach: Option<[i64; 2]>,
+    /// Whether some lanes may be outside the array, and go unused.
+    pub may_stray: bool,
 }
 
 /// The address in one of the table's slots.
@@ -58,7 +62,12 @@ pub fn assemble<'w>(parts: impl IntoIterator<Item = (Lanes<'w>, Vec<[usize; 2]>)
 impl<'w> Offsets<'w> {
     /// The first `count` elements.
     pub fn first(writer: &'w Writer<'w>, count: usize) -> Self {
-        Self { base: writer.index(0), lanes: (0..count as i64).collect(), strays: None }
+        Self { base: writer.index(0), lanes: (0..count as i64).collect(), reach: Some([0, 0]), may_stray: false }
+    }
+
+    /// From an offset that the program has computed.
+    pub fn after(self, start: Lanes<'w>) -> Self {
+        Self { base: self.base + start.resize(I64, true), reach: None, ..self }
     }
 }
 
@@ -72,9 +81,18 @@ impl<'w> Array<'w> {
         if self.element == Element::Bool { value.compare("ne", value.integer(0)) } else { value }
     }
 
+    fn assert_inside(self, offsets: &Offsets) {
+        if let Some([least, greatest]) = offsets.reach.filter(|_| !offsets.may_stray) {
+            let is_inside = |lane: &i64| least + lane >= 0 && greatest + lane < self.count as i64;
+            assert!(offsets.lanes.iter().all(is_inside), "an access is outside its array");
+        }
+    }
+
     pub fn load(self, offsets: &Offsets<'w>) -> Lanes<'w> {
+        self.assert_inside(offsets);
         let (lanes, writer) = (&offsets.lanes, self.start.writer);
-        let width = (writer.target.vector_bytes() / self.element.bytes()).min(16.max(lanes.len().next_power_of_two()));
+        let width = (writer.target.vector_bytes() / self.element.bytes())
+            .min(REGISTER_ELEMENTS.max(lanes.len().next_power_of_two()));
         if lanes.iter().all(|lane| *lane == lanes[0]) {
             return self.loaded(self.run(offsets, lanes[0], 1));
         } else if lanes.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
@@ -83,7 +101,7 @@ impl<'w> Array<'w> {
         let register = |(number, lanes): (usize, &[i64])| {
             let stretches = windows(lanes, width);
             let part = if stretches.len() > MOST_WINDOWS {
-                self.gather_stored(writer.constants(I64, lanes) + offsets.base, offsets.strays.is_some())
+                self.gather_stored(writer.constants(I64, lanes) + offsets.base, offsets.may_stray)
             } else {
                 let window = |&[first, last]: &[i64; 2]| {
                     let inside = lanes.iter().enumerate().filter(|(_, lane)| (first..=last).contains(lane));
@@ -102,7 +120,8 @@ impl<'w> Array<'w> {
         let (slack, scalar) = ((SLACK_BYTES / self.element.bytes()) as i64, self.stored());
         let is_far =
             |[low, high]: [i64; 2]| low + first < -slack || high + first + count as i64 > self.count as i64 + slack;
-        let address = match offsets.strays.is_some_and(is_far) {
+        assert!(count as i64 <= slack, "a load could pass the slack around its array");
+        let address = match offsets.may_stray && offsets.reach.is_none_or(is_far) {
             true => self.start.advance(
                 scalar,
                 (offsets.base + offsets.base.integer(first)).clamp(-(count as i64), self.count as i64),
@@ -133,6 +152,7 @@ impl<'w> Array<'w> {
     }
 
     pub fn store(self, offsets: &Offsets<'w>, value: Lanes<'w>) {
+        self.assert_inside(offsets);
         let (value, scalar) = (value.cast("zext", self.stored()).spread(offsets.lanes.len()), self.stored());
         let (base, mut order) = (self.start.advance(scalar, offsets.base), Vec::from_iter(0..value.count as i64));
         order.sort_by_key(|lane| offsets.lanes[*lane as usize]);

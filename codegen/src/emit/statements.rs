@@ -1,7 +1,7 @@
 //! A function's control flow and calls, with its small values in registers.
 //!
 //! LLVM's time grows faster than a function's length, so a long block is cut into functions. A small value that
-//! another function or the runtime needs is stored, where it is defined, to a home of its own.
+//! another function or the runtime needs is spilled, where it is defined, to bytes of its own.
 
 use super::{
     elements::{Evaluator, Leaves},
@@ -11,9 +11,9 @@ use super::{
     writer::{I32, I64, Label, Lanes, Scalar, Variable, Writer},
 };
 use crate::{
-    graph::{BlockId, Graph, NodeId, Op, Value},
-    optimize::trip_count,
-    plan::{Address, Base, Body, Layout, Move, Nest, Place, Root, Step},
+    analysis::trip_count,
+    graph::{BlockId, Graph, NodeId, Value},
+    plan::{Address, Base, Body, Layout, MOST_WEIGHT, Move, Nest, Place, Plan, Root, Step, weight},
     target::Target,
 };
 use manifest::native::{Site, Work, slot};
@@ -23,32 +23,41 @@ use std::{
     fmt::Write,
 };
 
-/// In the instructions of one function, roughly.
-const MOST_WEIGHT: usize = 600;
+/// Lighter steps are not worth a function of their own.
+const LEAST_WEIGHT: usize = MOST_WEIGHT / 16;
 const MOST_BYTES_COPIED_INLINE: usize = 512;
+const WIDEST_WORD_COPIED: usize = 4;
 /// A shorter nest is not worth sharing among workers, nor timing inside a loop.
 const FEWEST_CYCLES_SHARED: u64 = 6000;
 /// A loop asks about this often whether the job has failed.
 const CYCLES_BETWEEN_POLLS: u64 = 1 << 20;
-const GUESSED_TRIPS: u64 = 16;
-const CYCLES_OF_A_CALL: u64 = 1000;
 
 struct Emitter<'a, 'w> {
     graph: &'a Graph,
     layout: &'a Layout,
     writer: &'w Writer<'w>,
     library: RefCell<&'a mut Library>,
-    /// Each small value, the function that has it, and the point of its definition.
-    registers: RefCell<FxHashMap<Value, (Lanes<'w>, usize, usize)>>,
-    homes: RefCell<FxHashMap<Value, usize>>,
+    registers: RefCell<FxHashMap<Value, InRegisters<'w>>>,
+    /// Offsets in the scratch, and among the library's constants.
+    spills: RefCell<FxHashMap<Value, usize>>,
+    constants: RefCell<FxHashMap<usize, usize>>,
     scratch_bytes: Cell<usize>,
     /// The functions that are being written, innermost last.
     frames: RefCell<Vec<Frame>>,
-    /// Those that have ended, with their segments. A later one may still ask for a value's home.
+    /// Those that have ended, with their segments. A later one may still ask for a value to be spilled.
     ended: RefCell<Vec<(Frame, Vec<usize>)>>,
     name: &'a str,
     loop_depth: Cell<usize>,
     numbers: Cell<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct InRegisters<'w> {
+    lanes: Lanes<'w>,
+    /// The number of the function that has them.
+    function: usize,
+    /// The writer's point just after their definition.
+    mark: usize,
 }
 
 struct Frame {
@@ -61,7 +70,10 @@ struct Frame {
 }
 
 /// A nest's view of the values around it, when it is in the same function.
-struct Surroundings<'a, 'b, 'w>(&'a Emitter<'b, 'w>, &'a Nest);
+struct Surroundings<'a, 'b, 'w> {
+    emitter: &'a Emitter<'b, 'w>,
+    nest: &'a Nest,
+}
 
 /// And when it has a function of its own.
 struct Parameters<'w>(FxHashMap<Value, Array<'w>>);
@@ -69,14 +81,13 @@ struct Parameters<'w>(FxHashMap<Value, Array<'w>>);
 /// Adds the function `name` to the library, and gives the bytes of scratch that it needs.
 pub fn emit_function(
     graph: &Graph,
-    body: &Body,
-    layout: &Layout,
+    Plan { body, layout }: &Plan,
     name: &str,
     target: &Target,
     library: &mut Library,
 ) -> usize {
     let writer = Writer::new(target);
-    let (registers, homes, frames, ended, loop_depth, numbers) = Default::default();
+    let (registers, spills, constants, frames, ended, loop_depth, numbers) = Default::default();
     let (library, scratch_bytes) = (RefCell::new(library), Cell::new(layout.scratch_bytes));
     let emitter = Emitter {
         graph,
@@ -84,7 +95,8 @@ pub fn emit_function(
         writer: &writer,
         library,
         registers,
-        homes,
+        spills,
+        constants,
         scratch_bytes,
         frames,
         ended,
@@ -107,17 +119,6 @@ pub fn emit_function(
         );
     }
     emitter.scratch_bytes.get()
-}
-
-fn weight(step: &Step) -> usize {
-    let inside = |body: &Body| body.steps.iter().map(weight).sum::<usize>().min(MOST_WEIGHT) + 4 * body.moves.len();
-    match step {
-        Step::Nest(nest) if nest.is_inline => nest.cost + nest.leaves.len(),
-        Step::Alias(_) => 0,
-        Step::While(_, body) => 8 + inside(body),
-        Step::Case(_, branches) => branches.iter().map(inside).sum(),
-        _ => 4,
-    }
 }
 
 impl<'a, 'w> Emitter<'a, 'w> {
@@ -165,7 +166,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
                 (total, end) = (total + weights[end], end + 1);
             }
             let write = || steps[first..end].iter().for_each(|step| self.step(step));
-            if total < MOST_WEIGHT / 16 {
+            if total < LEAST_WEIGHT {
                 write();
             } else {
                 let name = self.function(write);
@@ -182,11 +183,11 @@ impl<'a, 'w> Emitter<'a, 'w> {
             Step::Alias(_) => {}
             Step::Call(node) => {
                 let node = &self.graph[*node];
-                let Op::Call(call) = node.op else { unreachable!("the step is a call's") };
+                let work = self.graph.work(node).expect("the step is a call's");
                 let tensors = Vec::from_iter(
                     node.operands.iter().chain(&node.results).map(|it| self.address(self.layout.place(*it))),
                 );
-                self.serve(self.graph.calls[call].clone(), Some(node.location), &tensors, "null");
+                self.serve(work.clone(), Some(node.location), &tensors, "null");
             }
             Step::Copy(it) => self.copy(it),
             Step::While(node, body) => self.repeat(*node, body),
@@ -198,11 +199,13 @@ impl<'a, 'w> Emitter<'a, 'w> {
     }
 
     fn define(&self, value: Value, lanes: Lanes<'w>) {
-        self.registers.borrow_mut().insert(value, (lanes, self.frame(|it| it.number), self.writer.mark()));
+        self.registers
+            .borrow_mut()
+            .insert(value, InRegisters { lanes, function: self.frame(|it| it.number), mark: self.writer.mark() });
     }
 
     fn in_registers(&self, value: Value) -> Option<Lanes<'w>> {
-        let (lanes, function, _) = *self.registers.borrow().get(&value)?;
+        let InRegisters { lanes, function, .. } = *self.registers.borrow().get(&value)?;
         (lanes.known().is_some() || function == self.frame(|it| it.number)).then_some(lanes)
     }
 
@@ -213,43 +216,47 @@ impl<'a, 'w> Emitter<'a, 'w> {
     }
 
     /// Its offset in the scratch.
-    fn home(&self, value: Value) -> usize {
-        if let Some(offset) = self.homes.borrow().get(&value) {
+    fn spill(&self, value: Value) -> usize {
+        if let Some(offset) = self.spills.borrow().get(&value) {
             return *offset;
         }
-        let (of_type, (lanes, _, mark)) = (&self.graph[value], self.registers.borrow()[&value]);
+        let (of_type, InRegisters { lanes, mark, .. }) = (&self.graph[value], self.registers.borrow()[&value]);
         let offset = self.scratch_bytes.get().next_multiple_of(of_type.bytes().next_power_of_two());
         self.scratch_bytes.set(offset + of_type.bytes());
-        self.homes.borrow_mut().insert(value, offset);
+        self.spills.borrow_mut().insert(value, offset);
         self.writer.write_at(mark, || self.array(value, 0).store(&Offsets::first(self.writer, of_type.count()), lanes));
         offset
     }
 
     fn address(&self, place: Place) -> Address {
-        let [slot, offset] = match place.base {
+        let Address { slot, offset } = match place.base {
             Base::Buffer(buffer) => self.layout.address(buffer),
             Base::Constant(index) => {
-                [slot::CONSTANTS, self.library.borrow_mut().constant(&self.graph.constants[index])]
+                let add = || self.library.borrow_mut().constant(&self.graph.constants[index]);
+                Address { slot: slot::CONSTANTS, offset: *self.constants.borrow_mut().entry(index).or_insert_with(add) }
             }
-            Base::Home(value) => [slot::SCRATCH, self.home(value)],
+            Base::Registers(value) => Address { slot: slot::SCRATCH, offset: self.spill(value) },
         };
-        [slot, offset + place.offset]
+        Address { slot, offset: offset + place.offset }
     }
 
-    fn pointer(&self, [slot, offset]: Address) -> Lanes<'w> {
+    fn pointer(&self, Address { slot, offset }: Address) -> Lanes<'w> {
         let start = memory::slot(self.writer, self.writer.index(slot as i64), !self.layout.changes(slot));
         start.advance(Scalar::Integer(8), self.writer.index(offset as i64))
     }
 
+    fn place_of_element(&self, value: Value, offset: usize) -> Place {
+        let place = self.layout.place(value);
+        Place { offset: place.offset + offset * self.graph[value].element.bytes(), ..place }
+    }
+
     /// From its element at `offset` on.
     fn array(&self, value: Value, offset: usize) -> Array<'w> {
-        let (of_type, place) = (&self.graph[value], self.layout.place(value));
-        let start =
-            self.pointer(self.address(Place { offset: place.offset + offset * of_type.element.bytes(), ..place }));
+        let (of_type, place) = (&self.graph[value], self.place_of_element(value, offset));
         Array {
-            start,
+            start: self.pointer(self.address(place)),
             element: of_type.element,
-            count: of_type.count(),
+            count: of_type.count() - offset,
             is_constant: matches!(place.base, Base::Constant(_)),
         }
     }
@@ -259,7 +266,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
         if addresses.is_empty() {
             return "null".into();
         }
-        let words = Vec::from_iter(addresses.as_flattened().iter().map(|word| format!("i64 {word}")));
+        let words =
+            Vec::from_iter(addresses.iter().flat_map(|it| [it.slot, it.offset]).map(|word| format!("i64 {word}")));
         let name = self.symbol(self.number());
         let _ = self.frame(|it| {
             writeln!(it.tables, "{name} = private constant [{} x i64] [{}]", words.len(), words.join(", "))
@@ -269,15 +277,16 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
     fn serve(&self, work: Work, location: Option<usize>, tensors: &[Address], nest: &str) {
         let location = location.and_then(|it| self.graph.locations.get(it)).cloned().unwrap_or_default();
-        let (table, serve) = (self.table(tensors), self.pointer([slot::SERVE, 0]));
+        let (table, serve) = (self.table(tensors), self.pointer(Address::in_slot(slot::SERVE)));
         let site = self.library.borrow().sites.len();
         self.library.borrow_mut().sites.push(Site { work, location });
         let call = format_args!("call i32 {serve:#}(ptr %slots, i64 {site}, ptr {table}, ptr {nest})");
         self.stop_unless_zero(self.writer.assign(I32, 1, call));
     }
 
-    fn copy(&self, &Move { from, to, bytes }: &Move) {
-        if let Base::Home(value) = from.base
+    fn copy(&self, &Move { value, from, to }: &Move) {
+        let bytes = self.graph[value].bytes();
+        if let Base::Registers(value) = from.base
             && let Some(lanes) = self.in_registers(value).filter(|_| bytes == self.graph[value].bytes())
         {
             let (start, of_type) = (self.pointer(self.address(to)), &self.graph[value]);
@@ -288,13 +297,14 @@ impl<'a, 'w> Emitter<'a, 'w> {
         if bytes > MOST_BYTES_COPIED_INLINE {
             self.serve(Work::Copy { bytes }, None, &addresses, "null");
         } else if bytes > 0 {
-            let (unit, [from, to]) = (1 << bytes.trailing_zeros().min(2), addresses.map(|it| self.pointer(it)));
+            let unit = 1 << (WIDEST_WORD_COPIED | bytes | addresses[0].offset | addresses[1].offset).trailing_zeros();
+            let [from, to] = addresses.map(|it| self.pointer(it));
             memory::store(to, memory::load(from, Scalar::Integer(8 * unit), bytes / unit, false));
         }
     }
 
     fn inline_nest(&self, nest: &Nest) {
-        let (in_memory, leaves) = (matches!(nest.root, Root::Update(_)), Surroundings(self, nest));
+        let (in_memory, leaves) = (matches!(nest.root, Root::Update(_)), Surroundings { emitter: self, nest });
         let outputs = Vec::from_iter(
             nest.outputs
                 .iter()
@@ -308,40 +318,34 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
     fn called_nest(&self, nest: &Nest) {
         let (graph, is_long) = (self.graph, nest.cycles >= FEWEST_CYCLES_SHARED);
-        let values = Vec::from_iter(nest.leaves.iter().map(|leaf| leaf.0).chain(nest.outputs.iter().copied()));
-        let mut places = Vec::from_iter(values.iter().map(|value| self.layout.place(*value)));
-        for (place, output) in places[nest.leaves.len()..].iter_mut().zip(&nest.outputs) {
-            place.offset += nest.known_start(graph).unwrap_or(0) * graph[*output].element.bytes();
-        }
+        let (leaves, start) = (nest.leaves.iter().map(|leaf| (leaf.value, 0)), nest.known_start(graph).unwrap_or(0));
+        // Each array, and the element that its address is that of.
+        let arrays = Vec::from_iter(leaves.chain(nest.outputs.iter().map(|output| (*output, start))));
+        let places = Vec::from_iter(arrays.iter().map(|(value, first)| self.place_of_element(*value, *first)));
         let (writer, units) = (Writer::new(self.writer.target), Units::of(graph, nest, is_long));
         let body = writer.function(|| {
-            let word = |at: usize| {
-                memory::load(
-                    writer.parameter("references", Scalar::Pointer).advance(I64, writer.index(at as i64)),
-                    I64,
-                    1,
-                    true,
-                )
+            let references = writer.parameter("references", Scalar::Pointer);
+            let array = |(at, &(value, first)): (usize, &(Value, usize))| {
+                let [slot, offset] = [2 * at, 2 * at + 1]
+                    .map(|word| memory::load(references.advance(I64, writer.index(word as i64)), I64, 1, true));
+                Array {
+                    start: memory::slot(&writer, slot, true).advance(Scalar::Integer(8), offset),
+                    element: graph[value].element,
+                    count: graph[value].count() - first,
+                    is_constant: places[nest.leaves.len()..].iter().all(|output| output.base != places[at].base),
+                }
             };
-            let array = |(at, value): (usize, &Value)| Array {
-                start: memory::slot(&writer, word(2 * at), true).advance(Scalar::Integer(8), word(2 * at + 1)),
-                element: graph[*value].element,
-                count: graph[*value].count(),
-                is_constant: places[nest.leaves.len()..].iter().all(|output| output.base != places[at].base),
-            };
-            let mut arrays = Vec::from_iter(values.iter().enumerate().map(array));
-            let outputs = arrays.split_off(nest.leaves.len());
-            let (leaves, range) = (
-                Parameters(values.iter().copied().zip(arrays).collect()),
-                ["first", "end"].map(|it| writer.parameter(it, I64)),
-            );
+            let mut leaves = Vec::from_iter(arrays.iter().enumerate().map(array));
+            let outputs = leaves.split_off(nest.leaves.len());
+            let leaves = Parameters(nest.leaves.iter().map(|leaf| leaf.value).zip(leaves).collect());
+            let range = ["first", "end"].map(|name| writer.parameter(name, I64));
             write_nest(Evaluator::new(graph, &writer, &leaves), nest, &outputs, &units, range);
             writer.line(format_args!("ret void"));
         });
         let function = self.library.borrow_mut().nest(writer.text(&body));
         let addresses = Vec::from_iter(places.into_iter().map(|place| self.address(place)));
         if is_long || self.loop_depth.get() == 0 {
-            let (kind, shape) = (nest.root.name(), graph[nest.inputs(graph)[0]].shape.iter().map(ToString::to_string));
+            let (kind, shape) = (nest.root.name(), nest.shape(graph).iter().map(ToString::to_string));
             let name = format!("{kind}_{}", Vec::from_iter(shape).join("x"));
             self.serve(
                 Work::Nest { name, units: units.count, cycles: nest.cycles },
@@ -383,7 +387,9 @@ impl<'a, 'w> Emitter<'a, 'w> {
         variables.iter().for_each(|(position, variable)| variable.set(self.whole(node.operands[*position])));
         for rotation in &body.rotations {
             let slots = rotation.buffers.iter().zip(rotation.first_slot..);
-            slots.for_each(|(buffer, slot)| memory::store(slot_at(slot), self.pointer(self.layout.home(*buffer))));
+            slots.for_each(|(buffer, slot)| {
+                memory::store(slot_at(slot), self.pointer(self.layout.home_address(*buffer)))
+            });
         }
         trips.set(writer.index(0));
         writer.jump(top);
@@ -396,11 +402,10 @@ impl<'a, 'w> Emitter<'a, 'w> {
         self.frame(|it| it.exits.pop());
         for rotation in &body.rotations {
             let slots = rotation.first_slot..rotation.first_slot + rotation.buffers.len();
-            let addresses = Vec::from_iter(slots.clone().map(|slot| self.pointer([slot, 0])));
+            let addresses = Vec::from_iter(slots.clone().map(|slot| self.pointer(Address::in_slot(slot))));
             slots.zip(addresses.iter().cycle().skip(1)).for_each(|(slot, next)| memory::store(slot_at(slot), *next));
         }
-        let (period, each) =
-            ((CYCLES_BETWEEN_POLLS / self.cycles(body)).next_power_of_two(), trip_count(self.graph, node));
+        let (period, each) = ((CYCLES_BETWEEN_POLLS / body.cycles).next_power_of_two(), trip_count(self.graph, node));
         if each.is_none_or(|count| count as u64 >= period) {
             let count = trips.get() + writer.index(1);
             trips.set(count);
@@ -413,7 +418,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
         variables.iter().for_each(|(position, variable)| self.define(node.results[*position], variable.get()));
         for rotation in &body.rotations {
             let (first_slot, count, bytes) = (rotation.first_slot, rotation.buffers.len(), rotation.bytes);
-            let homes = Vec::from_iter(rotation.buffers.iter().map(|buffer| self.layout.home(*buffer)));
+            let homes = Vec::from_iter(rotation.buffers.iter().map(|buffer| self.layout.home_address(*buffer)));
             self.serve(
                 Work::Restore { first_slot, count, spares: rotation.has_spare.into(), bytes },
                 None,
@@ -425,20 +430,6 @@ impl<'a, 'w> Emitter<'a, 'w> {
         if is_outermost {
             self.serve(Work::Leave, None, &[], "null");
         }
-    }
-
-    /// A guess at one pass through a block.
-    fn cycles(&self, body: &Body) -> u64 {
-        let each = body.steps.iter().map(|step| match step {
-            Step::Nest(nest) => nest.cycles,
-            Step::While(node, body) => self
-                .cycles(body)
-                .saturating_mul(trip_count(self.graph, &self.graph[*node]).map_or(GUESSED_TRIPS, |it| it as u64)),
-            Step::Case(_, branches) => branches.iter().map(|branch| self.cycles(branch)).max().unwrap_or(0),
-            Step::Call(_) => CYCLES_OF_A_CALL,
-            _ => 0,
-        });
-        each.fold(1, u64::saturating_add)
     }
 
     fn case(&self, id: NodeId, branches: &[Body]) {
@@ -460,15 +451,15 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
 impl<'w> Leaves<'w> for Surroundings<'_, '_, 'w> {
     fn has(&self, value: Value) -> bool {
-        self.1.leaves.iter().any(|leaf| leaf.0 == value)
+        self.nest.reads(value)
     }
 
     fn in_registers(&self, value: Value) -> Option<Lanes<'w>> {
-        self.0.in_registers(value)
+        self.emitter.in_registers(value)
     }
 
     fn in_memory(&self, value: Value) -> Array<'w> {
-        self.0.array(value, 0)
+        self.emitter.array(value, 0)
     }
 }
 

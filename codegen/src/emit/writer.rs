@@ -353,10 +353,11 @@ impl<'w> Lanes<'w> {
 
     /// To an integer of another width.
     pub fn resize(self, scalar: Scalar, is_signed: bool) -> Self {
-        self.cast(
-            if scalar.bits() < self.scalar.bits() { "trunc" } else { ["zext", "sext"][usize::from(is_signed)] },
-            scalar,
-        )
+        match (scalar.bits() < self.scalar.bits(), is_signed) {
+            (true, _) => self.cast("trunc", scalar),
+            (false, true) => self.cast("sext", scalar),
+            (false, false) => self.cast("zext", scalar),
+        }
     }
 
     pub fn to_bits(self) -> Self {
@@ -374,6 +375,7 @@ impl<'w> Lanes<'w> {
         )
     }
 
+    /// With one rounding where the CPU can, and otherwise two.
     pub fn multiply_add(self, factor: Self, addend: Self) -> Self {
         self.intrinsic("fmuladd", &[factor, addend], "")
     }

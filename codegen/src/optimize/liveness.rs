@@ -1,6 +1,10 @@
 //! Finds the nodes, and the state of loops and branches, that a function's results and effects need.
 
-use crate::graph::{BlockId, Fold, Graph, NodeId, Op, Value};
+use crate::{
+    build::Builder,
+    graph::{BlockId, Fold, Graph, NodeId, Op, Value},
+    target::Target,
+};
 use manifest::native::Work;
 use rustc_hash::FxHashMap;
 
@@ -20,9 +24,14 @@ struct Marker<'a> {
     loops: FxHashMap<Value, (NodeId, usize)>,
 }
 
+/// Removes the nodes that are not needed, and the state that is not.
+pub fn sweep(builder: &mut Builder, function: BlockId, _: &Target) -> BlockId {
+    Liveness::of(builder, function).sweep(&mut builder.graph, function);
+    function
+}
+
 impl Liveness {
-    /// With `keeps_exchanges`, a collective is needed even if its result is not.
-    pub fn of(graph: &Graph, function: BlockId, keeps_exchanges: bool) -> Self {
+    pub fn of(graph: &Graph, function: BlockId) -> Self {
         let (values, nodes) = (graph.values.len(), graph.walk(function));
         let found = Self { values: vec![false; values], nodes: vec![false; graph.nodes.len()], uses: vec![0; values] };
         let pending = graph[function].yields.clone();
@@ -33,9 +42,10 @@ impl Liveness {
                 marker.loops.extend(graph[block].parameters.iter().enumerate().map(|(at, it)| (*it, (node, at))));
             }
         }
-        let is_exchange =
-            |node: NodeId| matches!(graph[node].op, Op::Call(it) if matches!(graph.calls[it], Work::Exchange(_)));
-        let is_effect = |node: &NodeId| graph.communicates(&graph[*node]) && (keeps_exchanges || !is_exchange(*node));
+        let is_effect = |node: &NodeId| match graph.work(&graph[*node]) {
+            Some(Work::Exchange(_)) => graph.keeps_exchanges,
+            _ => graph.communicates(&graph[*node]),
+        };
         nodes.into_iter().filter(is_effect).for_each(|node| marker.mark_node(node));
         while let Some(value) = marker.pending.pop() {
             marker.mark_value(value);
@@ -55,10 +65,12 @@ impl Liveness {
         self.uses[value.0 as usize] == 1
     }
 
-    /// Removes the nodes that are not needed, and the state that is not.
-    pub fn sweep(&self, graph: &mut Graph, block: BlockId) {
+    fn sweep(&self, graph: &mut Graph, block: BlockId) {
         graph.blocks[block.0 as usize].nodes.retain(|node| self.runs(*node));
         for node in graph[block].nodes.clone() {
+            if let Some(fold) = graph[node].fold().and_then(Fold::block) {
+                self.sweep(graph, fold);
+            }
             let (op, results) = (graph[node].op.clone(), graph[node].results.clone());
             let keep = |values: &mut Vec<Value>| {
                 let mut results = results.iter();
@@ -110,11 +122,10 @@ impl Marker<'_> {
                 let exit = graph[*body].nodes.iter().find(|inner| graph[**inner].op == Op::Exit);
                 self.mark_node(*exit.expect("a loop has an exit"));
             }
-            Op::Reduce { fold: Fold::Block { block, .. }, .. }
-            | Op::Update { fold: Some(Fold::Block { block, .. }), .. } => {
-                self.pending.extend(graph[node].operands.iter().chain(&graph[*block].yields));
-            }
             _ => self.pending.extend(&graph[node].operands),
+        }
+        if let Some(block) = graph[node].fold().and_then(Fold::block) {
+            self.pending.extend(&graph[block].yields);
         }
         if let Some(&parent) = self.parents.get(&node) {
             self.mark_node(parent);

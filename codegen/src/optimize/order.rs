@@ -1,6 +1,11 @@
 //! Moves what reads an array ahead of what overwrites it, which then needs no copy.
 
-use crate::graph::{BlockId, Graph, NodeId, Op, Value};
+use crate::{
+    analysis::Overwrites,
+    build::Builder,
+    graph::{BlockId, Graph, NodeId, Op, Value},
+    target::Target,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Bounds the search, and so the compile time.
@@ -8,27 +13,44 @@ const MOST_NODES_MOVED: usize = 256;
 
 struct Sorter<'a> {
     graph: &'a Graph,
+    overwrites: &'a Overwrites,
     users: FxHashMap<Value, Vec<NodeId>>,
     /// What each node that is not yet in the order uses.
     waiting: FxHashMap<NodeId, Vec<Value>>,
     order: Vec<NodeId>,
 }
 
-pub fn put_readers_first(graph: &mut Graph, block: BlockId) {
+pub fn put_readers_first(builder: &mut Builder, function: BlockId, _: &Target) -> BlockId {
+    let overwrites = Overwrites::of(builder, function);
+    sort_block(&mut builder.graph, function, 0, &overwrites);
+    function
+}
+
+/// Gives the values from outside that the block uses.
+fn sort_block(graph: &mut Graph, block: BlockId, depth: usize, overwrites: &Overwrites) -> FxHashSet<Value> {
+    let (mut order, mut used) = (Vec::new(), FxHashSet::from_iter(graph[block].yields.iter().copied()));
     let nodes = graph[block].nodes.clone();
-    let inner = Vec::from_iter(nodes.iter().flat_map(|node| graph[*node].op.blocks()).copied());
-    inner.into_iter().for_each(|inner| put_readers_first(graph, inner));
-    let mut order = Vec::new();
+    let exit = nodes.iter().position(|node| graph[*node].op == Op::Exit);
     // Nothing moves from a loop's body into its test.
-    for stretch in nodes.split_inclusive(|node| graph[*node].op == Op::Exit) {
-        let waiting: FxHashMap<_, _> = stretch.iter().map(|node| (*node, graph.uses(*node))).collect();
-        let mut users: FxHashMap<_, Vec<_>> = FxHashMap::default();
-        stretch.iter().for_each(|node| waiting[node].iter().for_each(|it| users.entry(*it).or_default().push(*node)));
-        let mut sorter = Sorter { graph, users, waiting, order };
+    let (test, rest) = nodes.split_at(exit.map_or(0, |exit| exit + 1));
+    for stretch in [test, rest] {
+        let (mut waiting, mut users) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
+        for &node in stretch {
+            let mut uses = graph[node].operands.clone();
+            for inner in graph[node].op.blocks().to_vec() {
+                uses.extend(sort_block(graph, inner, depth + 1, overwrites));
+            }
+            uses.iter().for_each(|value| users.entry(*value).or_default().push(node));
+            used.extend(uses.iter().filter(|value| graph.depth(**value) < depth));
+            waiting.insert(node, uses);
+        }
+        let mut sorter = Sorter { graph, overwrites, users, waiting, order };
         stretch.iter().for_each(|node| sorter.place(*node));
         order = sorter.order;
     }
     graph.blocks[block.0 as usize].nodes = order;
+    used.retain(|value| graph.depth(*value) < depth);
+    used
 }
 
 impl Sorter<'_> {
@@ -36,7 +58,7 @@ impl Sorter<'_> {
         if !self.waiting.contains_key(&node) {
             return;
         }
-        let arrays = self.graph.overwritten(&self.graph[node]).into_iter().map(|(array, _)| array);
+        let arrays = self.overwrites.by(&self.graph[node]).map(|it| it.array);
         let mut names = Vec::from_iter(arrays.filter(|array| !self.graph[*array].fits_registers()));
         let mut seen = FxHashSet::default();
         while let Some(name) = names.pop() {

@@ -1,42 +1,28 @@
 //! Builds the live part of a function again, so that the builder simplifies it with all that is known by now.
 
-use super::{
-    combine::{Sets, combine},
-    liveness::Liveness,
-    trips::trip_count,
-};
+use super::liveness::Liveness;
 use crate::{
+    analysis::trip_count,
     build::Builder,
-    element::Element,
-    graph::{BlockId, Fold, Node, NodeId, Op, Value},
+    graph::{BlockId, Fold, Node, NodeId, Op, Reduction, Update, Value},
     scalar_op::ScalarOp,
+    target::Target,
 };
-use manifest::Manifest;
 use rustc_hash::FxHashMap;
 
 /// A short loop of elementwise ops on arrays, such as a random generator's rounds, becomes one pass over them.
 const MOST_TRIPS_UNROLLED: usize = 8;
 const MOST_NODES_UNROLLED: usize = 600;
 
-#[derive(Clone, Copy)]
-pub struct Options<'a> {
-    pub manifest: &'a Manifest,
-    /// The collectives to combine.
-    pub sets: &'a Sets,
-    /// Whether a product that is only added to something becomes one op with that sum.
-    pub contracts: bool,
-}
-
 struct Rebuilder<'a> {
     builder: &'a mut Builder,
-    liveness: &'a Liveness,
-    options: Options<'a>,
+    liveness: Liveness,
     renamed: FxHashMap<Value, Value>,
 }
 
-pub fn rebuild(builder: &mut Builder, function: BlockId, liveness: &Liveness, options: Options) -> BlockId {
-    let mut rebuilder = Rebuilder { builder, liveness, options, renamed: FxHashMap::default() };
-    rebuilder.whole_block(function)
+pub fn rebuild(builder: &mut Builder, function: BlockId, _: &Target) -> BlockId {
+    let liveness = Liveness::of(builder, function);
+    Rebuilder { builder, liveness, renamed: FxHashMap::default() }.whole_block(function)
 }
 
 impl Rebuilder<'_> {
@@ -58,101 +44,56 @@ impl Rebuilder<'_> {
     }
 
     fn nodes(&mut self, nodes: &[NodeId]) {
-        for &id in nodes.iter().filter(|node| self.liveness.runs(**node)) {
+        for &id in nodes {
+            if !self.liveness.runs(id) {
+                continue;
+            }
             let node = self.builder[id].clone();
             self.builder.location = node.location;
             match &node.op {
                 Op::While(body) => self.repeat(&node, *body),
                 Op::Case(branches) => self.case(&node, branches),
-                Op::Call(_) if self.options.sets.contains_key(&id) => self.combine(&self.options.sets[&id], &node),
                 _ => {
-                    let results = self.contracted(&node).map_or_else(|| self.plain(&node), |sum| vec![sum]);
+                    let node = Node { operands: self.new_names(&node.operands), ..node };
+                    let results = self.plain(&node);
                     self.rename(&node.results, results);
                 }
             }
         }
     }
 
+    /// The node's operands are the new ones.
     fn plain(&mut self, node: &Node) -> Vec<Value> {
-        let (operands, types) = (self.new_names(&node.operands), self.builder.types(&node.results));
-        let count = types.len();
+        let (operands, types) = (&node.operands, self.builder.types(&node.results));
+        if let Some(reduction) = node.as_reduction() {
+            let fold = &self.fold(reduction.fold);
+            return self.builder.reduction(Reduction { fold, ..reduction });
+        } else if let Some(update) = node.as_update() {
+            let fold = update.fold.map(|fold| self.fold(fold));
+            return self.builder.update(Update { fold: fold.as_ref(), ..update });
+        }
         vec![match node.op.clone() {
             Op::Elementwise(ScalarOp::Bitcast) => self.builder.bitcast(operands[0], types[0].element),
-            Op::Elementwise(op) => self.builder.elementwise(op, &operands, types[0].element),
+            Op::Elementwise(op) => self.builder.elementwise(op, operands, types[0].element),
             Op::View(view) => self.builder.view(operands[0], view, &types[0].shape),
             Op::Reshape => self.builder.reshape(operands[0], &types[0].shape),
             Op::Take(strides) => self.builder.take(operands[0], operands[1], &strides),
             Op::Private => operands[0],
-            Op::Reduce { axes, fold, parts } => {
-                let fold = self.fold(fold);
-                return self.builder.reduce_in_parts(
-                    &operands[..count],
-                    &operands[count..2 * count],
-                    &axes,
-                    fold,
-                    parts,
-                );
-            }
-            Op::Update { strides, fold, is_disjoint } => {
-                let (fold, places) = (fold.map(|it| self.fold(it)), [operands[2 * count], operands[2 * count + 1]]);
-                return self.builder.update(
-                    &operands[..count],
-                    &operands[count..2 * count],
-                    places,
-                    &strides,
-                    fold,
-                    is_disjoint,
-                );
-            }
-            Op::Call(call) => return self.builder.call(self.builder.calls[call].clone(), &operands, &types),
-            op @ (Op::Undefined | Op::Barrier | Op::Exit) => return self.builder.pinned(op, &operands, &types),
-            op => return self.builder.pure_results(op, &operands, &types),
+            Op::Call(call) => return self.builder.call(self.builder.calls[call].clone(), operands, &types),
+            op @ (Op::Undefined | Op::Barrier | Op::Exit) => return self.builder.pinned(op, operands, &types),
+            op => return self.builder.pure_results(op, operands, &types),
         }]
     }
 
-    fn combine(&mut self, members: &[NodeId], first: &Node) {
-        if !members.is_empty() {
-            let nodes = members.iter().map(|member| &self.builder[*member]);
-            let (operands, results): (Vec<_>, Vec<_>) =
-                nodes.map(|it| (self.renamed[&it.operands[0]], it.results[0])).unzip();
-            let root = self.new_names(&first.operands[1..]);
-            let parts = combine(self.builder, members, &operands, &root, self.options.manifest);
-            self.rename(&results, parts);
-        }
-    }
-
-    fn fold(&mut self, fold: Fold) -> Fold {
-        match fold {
-            Fold::Block { block, commutes } => Fold::Block { block: self.whole_block(block), commutes },
-            plain => plain,
-        }
-    }
-
-    /// A sum of two products is left alone, so that equal ones still cancel.
-    fn contracted(&mut self, node: &Node) -> Option<Value> {
-        let Op::Elementwise(op @ (ScalarOp::Add | ScalarOp::Subtract)) = node.op else { return None };
-        let builder = &mut *self.builder;
-        (self.options.contracts && matches!(builder[node.results[0]].element, Element::F32 | Element::F64))
-            .then_some(())?;
-        let product = |side: usize| {
-            builder.definition(node.operands[side]).filter(|it| it.op == Op::Elementwise(ScalarOp::Multiply))
+    fn fold(&mut self, fold: &Fold) -> Fold {
+        let location = self.builder.location;
+        let rebuilt = match *fold {
+            Fold::Plain(_) => fold.clone(),
+            Fold::Ordered(block) => Fold::Ordered(self.whole_block(block)),
+            Fold::Selection { block, leader } => Fold::Selection { block: self.whole_block(block), leader },
         };
-        let (side, factors) = match [product(0), product(1)] {
-            [Some(left), None] => (0, &left.operands),
-            [None, Some(right)] => (1, &right.operands),
-            _ => return None,
-        };
-        let depth = |value: Value| builder.values[value.0 as usize].depth;
-        (self.liveness.is_used_once(node.operands[side]) && depth(node.operands[side]) == depth(node.results[0]))
-            .then_some(())?;
-        let mut terms = [factors[0], factors[1], node.operands[1 - side]].map(|it| self.renamed[&it]);
-        if op == ScalarOp::Subtract {
-            let smaller =
-                usize::from(builder[builder.source(terms[1])].count() < builder[builder.source(terms[0])].count());
-            let negated = if side == 0 { 2 } else { smaller };
-            terms[negated] = builder.apply(ScalarOp::Negate, &[terms[negated]]);
-        }
-        Some(builder.apply(ScalarOp::MultiplyAdd, &terms))
+        self.builder.location = location;
+        rebuilt
     }
 
     /// The positions of a loop's or a branch's results that are needed.

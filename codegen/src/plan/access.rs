@@ -28,21 +28,35 @@ pub enum Kind {
 }
 
 /// Those of each value that has been asked about.
-#[derive(Default)]
-pub struct Accesses(FxHashMap<Value, Rc<[Access]>>);
+pub struct Accesses {
+    known: FxHashMap<Value, Rc<[Access]>>,
+    /// Whether a value that is no leaf may yet be stored, so that a read of it counts too.
+    is_undecided: bool,
+}
 
 impl Accesses {
+    pub fn in_nest() -> Self {
+        Self { known: FxHashMap::default(), is_undecided: false }
+    }
+
+    /// All that there may be, whichever values fusion goes on to store.
+    pub fn before_fusion() -> Self {
+        Self { known: FxHashMap::default(), is_undecided: true }
+    }
+
     pub fn of(&mut self, graph: &Graph, value: Value, is_leaf: &impl Fn(Value) -> bool) -> Rc<[Access]> {
-        if let Some(known) = self.0.get(&value) {
+        if let Some(known) = self.known.get(&value) {
             return known.clone();
         }
         let shape = &graph[value].shape;
         let along =
             |axis| Access { kind: Kind::Position, strides: (0..shape.len()).map(|it| i64::from(it == axis)).collect() };
-        let mut all = Vec::new();
-        match graph.definition(value).filter(|_| !is_leaf(value)) {
-            _ if shape.is_empty() => {}
-            None => all.push(Access { kind: Kind::Read, strides: strides(shape) }),
+        let (mut all, fused) = (Vec::new(), graph.definition(value).filter(|_| !is_leaf(value)));
+        if fused.is_none() || self.is_undecided {
+            all.push(Access { kind: Kind::Read, strides: strides(shape) });
+        }
+        match fused.filter(|_| !shape.is_empty()) {
+            None => {}
             Some(node) => match &node.op {
                 Op::Iota => all.push(along(0)),
                 Op::View(_) | Op::Reshape => {
@@ -77,7 +91,7 @@ impl Accesses {
             all.truncate(MOST_ACCESSES / 2);
             all.extend((0..shape.len()).map(along));
         }
-        self.0.entry(value).or_insert(all.into()).clone()
+        self.known.entry(value).or_insert(all.into()).clone()
     }
 }
 

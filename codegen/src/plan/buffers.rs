@@ -3,64 +3,40 @@
 //! A block *owns* the buffers that it may overwrite: its own temporaries, and those in which it must leave its yields.
 //! A value that is on its way to a yield is made in that buffer from the start, if the buffer is free by then.
 
-use super::steps::{Base, Body, Move, Nest, Place, Root, Rotation, Step};
-use crate::graph::{BlockId, Graph, NodeId, Op, Value};
-use manifest::native::{Storage, slot};
-use range_alloc::RangeAllocator;
-use rustc_hash::FxHashMap;
+use super::{
+    layout::{ALIGNMENT, Base, Buffer, Home, Layout, Place},
+    steps::{Body, Move, Nest, Root, Rotation, Step},
+};
+use crate::{
+    analysis::Overwrites,
+    graph::{BlockId, Graph, NodeId, Op, Value},
+};
+use manifest::native::{Storage, Work};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeSet, mem};
 
-/// A cache line.
-const ALIGNMENT: usize = 64;
 /// Smaller arrays are copied sooner than their addresses are changed and restored,
 const FEWEST_BYTES_ROTATED: usize = 2048;
 /// and gain nothing from being overwritten by their successors.
 const FEWEST_BYTES_REUSED: usize = 16 << 10;
 
-/// A slot's number, and an offset from the address in it.
-pub type Address = [usize; 2];
-
-/// Where a function's values are.
-pub struct Layout {
-    buffers: Vec<Buffer>,
-    places: FxHashMap<Value, Place>,
-    pub results: Vec<Storage>,
-    /// The positions of the arguments that the function writes to.
-    pub overwritten: BTreeSet<usize>,
-    pub scratch_bytes: usize,
-    pub slots: usize,
-    first_own_slot: usize,
-}
-
-struct Buffer {
-    bytes: usize,
-    kind: Kind,
-    /// While a loop passes it round.
-    slot: Option<usize>,
-    /// When it is first and last used.
-    times: [usize; 2],
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Scratch {
-        offset: usize,
-    },
-    /// An argument's or a result's slot.
-    Port(usize),
-    /// A loop's name for a buffer of the block around it.
-    State {
-        of: usize,
-    },
-}
-
 struct Planner<'a> {
     graph: &'a Graph,
+    overwrites: &'a Overwrites,
     layout: Layout,
     clock: usize,
-    /// The buffers of the arguments that are not donated. They are overwritten only where that saves a copy.
-    lent: usize,
-    donated: Vec<usize>,
+    /// The positions of the arguments that are given up, which are their buffers' numbers too. Any other is overwritten
+    /// only where that saves a copy.
+    donated: &'a BTreeSet<usize>,
+    /// What libraries' functions are given. They may count on XLA's alignment.
+    foreign_operands: FxHashSet<Value>,
+}
+
+/// A yield that is not yet in the buffer where it belongs.
+#[derive(Clone, Copy)]
+struct Unsettled {
+    value: Value,
+    target: usize,
 }
 
 /// What the planner knows of the block that it is in. Steps count from 1.
@@ -79,115 +55,58 @@ struct Scope {
 
 const AT_END: usize = usize::MAX;
 
-fn start_of(buffer: usize) -> Place {
-    Place { base: Base::Buffer(buffer), offset: 0 }
-}
-
-impl Layout {
-    pub fn place(&self, value: Value) -> Place {
-        self.places.get(&value).copied().unwrap_or(Place { base: Base::Home(value), offset: 0 })
-    }
-
-    /// Whether the code changes the address in a slot.
-    pub fn changes(&self, slot: usize) -> bool {
-        slot >= self.first_own_slot
-    }
-
-    pub fn address(&self, buffer: usize) -> Address {
-        self.buffers[buffer].slot.map_or_else(|| self.home(buffer), |slot| [slot, 0])
-    }
-
-    /// Where a buffer is when no loop has passed it round.
-    pub fn home(&self, buffer: usize) -> Address {
-        match self.buffers[buffer].kind {
-            Kind::Scratch { offset } => [slot::SCRATCH, offset],
-            Kind::Port(slot) => [slot, 0],
-            Kind::State { of } => self.address(of),
-        }
-    }
-
-    /// Buffers that are never needed at the same time share their bytes.
-    fn pack_scratch(&mut self) {
-        let scratch = (0..self.buffers.len()).filter(|it| matches!(self.buffers[*it].kind, Kind::Scratch { .. }));
-        let mut events =
-            Vec::from_iter(scratch.flat_map(|it| [0, 1].map(|end| (self.buffers[it].times[end], end, it))));
-        events.sort_unstable();
-        let mut free = RangeAllocator::new(0..usize::MAX / 2);
-        for (_, end, index) in events {
-            let buffer = &mut self.buffers[index];
-            let (Kind::Scratch { offset }, bytes) = (&mut buffer.kind, buffer.bytes.max(1).next_multiple_of(ALIGNMENT))
-            else {
-                continue;
-            };
-            if end == 0 {
-                *offset = free.allocate_range(bytes).expect("the translation bounds every size").start;
-                self.scratch_bytes = self.scratch_bytes.max(*offset + bytes);
-            } else {
-                free.free_range(*offset..*offset + bytes);
-            }
-        }
-    }
-}
-
-pub fn assign(graph: &Graph, function: BlockId, body: &mut Body, donated: &[Value]) -> Layout {
+pub fn assign(
+    graph: &Graph,
+    function: BlockId,
+    body: &mut Body,
+    overwrites: &Overwrites,
+    donated: &BTreeSet<usize>,
+) -> Layout {
     let (arguments, yields) = (&graph[function].parameters, &graph[function].yields);
-    let (slots, overwritten) = (slot::PORTS + arguments.len() + yields.len(), BTreeSet::new());
-    let layout = Layout {
-        buffers: Vec::new(),
-        places: FxHashMap::default(),
-        results: Vec::new(),
-        overwritten,
-        scratch_bytes: 0,
-        slots,
-        first_own_slot: slots,
-    };
-    let donated = Vec::from_iter((0..arguments.len()).filter(|position| donated.contains(&arguments[*position])));
-    let mut planner = Planner { graph, layout, clock: 0, lent: arguments.len(), donated };
+    let nodes = graph.walk(function).into_iter().map(|node| &graph[node]);
+    let foreign_calls = nodes.filter(|node| matches!(graph.work(node), Some(Work::Foreign { .. })));
+    let foreign_operands = foreign_calls.flat_map(|node| &node.operands).copied().collect();
+    let layout = Layout::new(arguments.len(), yields.len());
+    let mut planner = Planner { graph, overwrites, layout, clock: 0, donated, foreign_operands };
     let mut scope = planner.scope(body, yields, Vec::new());
     for (position, &argument) in arguments.iter().enumerate() {
-        let buffer = planner.buffer(graph[argument].bytes(), Kind::Port(slot::PORTS + position));
+        let buffer = planner.buffer(graph[argument].bytes(), Home::Argument(position));
         planner.put(&mut scope, argument, buffer);
     }
     planner.steps(body, &mut scope);
 
     for (position, &value) in yields.iter().enumerate() {
-        let (first_result, bytes) = (slot::PORTS + arguments.len(), graph[value].bytes());
-        let (own, whole) = (Kind::Port(first_result + position), planner.whole_buffer(value));
-        let storage = match whole.map(|buffer| &mut planner.layout.buffers[buffer].kind) {
-            Some(&mut Kind::Port(slot)) if slot < first_result => Storage::Argument(slot - slot::PORTS),
-            Some(&mut Kind::Port(slot)) => Storage::EarlierResult(slot - first_result),
-            Some(kind) => {
-                *kind = own;
-                Storage::New
-            }
+        match planner.whole_buffer(value).map(|buffer| &mut planner.layout.buffers[buffer].home) {
+            Some(&mut Home::Argument(argument)) => planner.layout.results[position] = Storage::Argument(argument),
+            Some(&mut Home::Result(earlier)) => planner.layout.results[position] = Storage::EarlierResult(earlier),
+            Some(home) => *home = Home::Result(position),
             None => {
                 planner.touch(value);
-                body.moves.push(Move {
-                    from: planner.layout.place(value),
-                    to: start_of(planner.buffer(bytes, own)),
-                    bytes,
-                });
-                Storage::New
+                let buffer = planner.buffer(graph[value].bytes(), Home::Result(position));
+                body.moves.push(planner.copy(value, buffer));
             }
-        };
-        planner.layout.results.push(storage);
+        }
     }
     planner.layout.pack_scratch();
     planner.layout
 }
 
 impl Planner<'_> {
-    fn buffer(&mut self, bytes: usize, kind: Kind) -> usize {
-        self.layout.buffers.push(Buffer { bytes, kind, slot: None, times: [self.clock; 2] });
+    fn buffer(&mut self, bytes: usize, home: Home) -> usize {
+        self.layout.buffers.push(Buffer { bytes, home, slot: None, first_use: self.clock, last_use: self.clock });
         self.layout.buffers.len() - 1
     }
 
     fn temporary(&mut self, bytes: usize) -> usize {
-        self.buffer(bytes, Kind::Scratch { offset: 0 })
+        self.buffer(bytes, Home::Scratch { offset: 0 })
+    }
+
+    fn copy(&self, value: Value, buffer: usize) -> Move {
+        Move { value, from: self.layout.place(value), to: Place::start_of(buffer) }
     }
 
     fn buffer_of(&self, value: Value) -> Option<usize> {
-        if let Base::Buffer(buffer) = self.layout.place(value).base { Some(buffer) } else { None }
+        self.layout.place(value).buffer()
     }
 
     /// The buffer that `value` fills.
@@ -197,40 +116,20 @@ impl Planner<'_> {
 
     fn touch(&mut self, value: Value) {
         if let Some(buffer) = self.buffer_of(value) {
-            self.layout.buffers[buffer].times[1] = self.clock;
+            self.layout.buffers[buffer].last_use = self.clock;
         }
     }
 
     /// Makes `buffer`, which the scope then owns, the place of `value`.
     fn put(&mut self, scope: &mut Scope, value: Value, buffer: usize) {
-        self.layout.places.insert(value, start_of(buffer));
+        self.layout.places.insert(value, Place::start_of(buffer));
         scope.owned.insert(buffer, scope.last_uses.get(&value).copied().unwrap_or(scope.step));
-        if buffer < self.lent && scope.step > 0 {
-            self.layout.overwritten.insert(buffer);
+        if let Home::Argument(position) = self.layout.buffers[buffer].home
+            && scope.step > 0
+        {
+            self.layout.overwritten.insert(position);
         }
         self.touch(value);
-    }
-
-    /// All that a step and the steps in it read.
-    fn uses(&self, step: &Step) -> Vec<Value> {
-        let graph = self.graph;
-        let within = |node: NodeId, bodies: &[Body]| {
-            let yields = graph[node].op.blocks().iter().flat_map(|block| &graph[*block].yields);
-            let inner = bodies.iter().flat_map(|body| &body.steps).flat_map(|step| self.uses(step));
-            graph[node].operands.iter().chain(yields).copied().chain(inner).collect()
-        };
-        match step {
-            Step::Nest(nest) => {
-                let arrays =
-                    if let Root::Update(node) = nest.root { &graph[node].operands[..nest.outputs.len()] } else { &[] };
-                arrays.iter().copied().chain(nest.leaves.iter().map(|leaf| leaf.0)).collect()
-            }
-            Step::Alias(node) | Step::Call(node) => within(*node, &[]),
-            Step::While(node, body) => within(*node, std::slice::from_ref(body)),
-            Step::Case(node, branches) => within(*node, branches),
-            Step::Exit(goes_on) => vec![*goes_on],
-            Step::Copy(_) => Vec::new(),
-        }
     }
 
     fn scope(&self, body: &Body, yields: &[Value], targets: Vec<Option<usize>>) -> Scope {
@@ -251,11 +150,11 @@ impl Planner<'_> {
                 | Step::Call(node)
                 | Step::While(node, _)
                 | Step::Case(node, _) => {
-                    heirs = graph.overwritten(&graph[*node]);
+                    heirs.extend(self.overwrites.by(&graph[*node]).map(|it| (it.array, it.result)));
                 }
                 _ => {}
             }
-            for value in self.uses(step) {
+            for value in step.uses(graph) {
                 last_uses.entry(value).and_modify(|it| *it = last.max(*it)).or_insert(last);
             }
             for (operand, result) in heirs {
@@ -270,7 +169,7 @@ impl Planner<'_> {
     fn steps(&mut self, body: &mut Body, scope: &mut Scope) {
         for mut step in mem::take(&mut body.steps) {
             (scope.step, self.clock) = (scope.step + 1, self.clock + 1);
-            let uses = self.uses(&step);
+            let uses = step.uses(self.graph);
             match &mut step {
                 Step::Nest(nest) => self.nest(scope, nest, &uses),
                 Step::Alias(node) => self.alias(scope, *node),
@@ -297,11 +196,14 @@ impl Planner<'_> {
         // A result may as well be in an argument that has been given up.
         let is_result =
             scope.targets.is_empty() && scope.last_uses.get(&value) == Some(&AT_END) && bytes >= FEWEST_BYTES_REUSED;
-        let spent = || {
-            self.donated.iter().copied().filter(|it| is_result && self.layout.buffers[*it].bytes == bytes).find(is_free)
-        };
-        let buffer =
-            scope.wishes.get(&value).copied().filter(is_free).or_else(spent).unwrap_or_else(|| self.temporary(bytes));
+        let spent = || self.donated.iter().copied().find(|it| self.layout.buffers[*it].bytes == bytes && is_free(it));
+        let buffer = scope
+            .wishes
+            .get(&value)
+            .copied()
+            .filter(is_free)
+            .or_else(|| is_result.then(spent)?)
+            .unwrap_or_else(|| self.temporary(bytes));
         self.put(scope, value, buffer);
         buffer
     }
@@ -314,9 +216,8 @@ impl Planner<'_> {
 
     /// The runtime copies an alias that is not in its result's place.
     fn call(&mut self, scope: &mut Scope, node: NodeId, uses: &[Value]) {
-        let heirs = self.graph.overwritten(&self.graph[node]);
         for &result in &self.graph[node].results {
-            match heirs.iter().find(|pair| pair.1 == result).and_then(|pair| self.spent_on(scope, pair.0, uses)) {
+            match self.overwrites.array_of(result).and_then(|array| self.spent_on(scope, array, uses)) {
                 Some(buffer) => self.put(scope, result, buffer),
                 None => _ = self.allocate(scope, result),
             }
@@ -331,8 +232,7 @@ impl Planner<'_> {
         }
         let buffer = self.allocate(scope, result);
         if self.graph.definition(array).is_none_or(|node| node.op != Op::Undefined) {
-            let bytes = self.graph[array].bytes();
-            scope.steps.push(Step::Copy(Move { from: self.layout.place(array), to: start_of(buffer), bytes }));
+            scope.steps.push(Step::Copy(self.copy(array, buffer)));
         }
         buffer
     }
@@ -345,8 +245,14 @@ impl Planner<'_> {
                 let Place { base, offset } = self.layout.place(node.operands[0]);
                 Place { base, offset: offset + start }
             }
-            _ => start_of(self.allocate(scope, result)),
+            _ => Place::start_of(self.allocate(scope, result)),
         };
+        let alignment =
+            if self.foreign_operands.contains(&result) { ALIGNMENT } else { self.graph[result].element.bytes() };
+        if !place.offset.is_multiple_of(alignment) {
+            let to = Place::start_of(self.allocate(scope, result));
+            return scope.steps.push(Step::Copy(Move { value: result, from: place, to }));
+        }
         self.layout.places.insert(result, place);
         // A branch may own a buffer whose contents it did not make.
         if let Some(last) = self.buffer_of(result).and_then(|buffer| scope.owned.get_mut(&buffer)) {
@@ -355,17 +261,17 @@ impl Planner<'_> {
     }
 
     fn nest(&mut self, scope: &mut Scope, nest: &Nest, uses: &[Value]) {
-        if let Root::Update(node) = nest.root {
-            let pairs = self.graph.overwritten(&self.graph[node]);
-            return pairs.into_iter().for_each(|(array, result)| _ = self.inherit(scope, array, result, uses));
+        if let Some(update) = nest.update(self.graph) {
+            let pairs = update.arrays.iter().zip(&nest.outputs);
+            return pairs.for_each(|(array, result)| _ = self.inherit(scope, *array, *result, uses));
         }
-        let mut spent = Vec::from_iter(nest.leaves.iter().filter_map(|(leaf, _)| self.dying(scope, *leaf)));
-        spent.retain(|buffer| {
-            let is_read_in_step =
-                nest.leaves.iter().all(|(leaf, is_aligned)| *is_aligned || self.buffer_of(*leaf) != Some(*buffer));
-            is_read_in_step
+        let mut spent = Vec::from_iter(nest.leaves.iter().filter_map(|leaf| self.dying(scope, leaf.value)));
+        spent.retain(|&buffer| {
+            let mut readers = nest.leaves.iter().filter(|leaf| self.buffer_of(leaf.value) == Some(buffer));
+            let is_lent = matches!(self.layout.buffers[buffer].home, Home::Argument(it) if !self.donated.contains(&it));
+            readers.all(|leaf| leaf.is_aligned && self.whole_buffer(leaf.value).is_some())
                 && !nest.loops.iter().any(|it| it.overlaps())
-                && (*buffer >= self.lent || self.donated.contains(buffer))
+                && !is_lent
         });
         spent.sort_unstable();
         spent.dedup();
@@ -389,9 +295,9 @@ impl Planner<'_> {
     fn repeat(&mut self, scope: &mut Scope, node: NodeId, body: &mut Body, uses: &[Value]) {
         let (graph, start) = (self.graph, self.clock);
         let block = &graph[graph[node].op.blocks()[0]];
-        let state = graph.overwritten(&graph[node]).into_iter().map(|(array, result)| {
+        let state = graph[node].operands.iter().zip(&graph[node].results).map(|(&array, &result)| {
             let of = (!graph[result].fits_registers()).then(|| self.inherit(scope, array, result, uses))?;
-            Some(self.buffer(graph[result].bytes(), Kind::State { of }))
+            Some(self.buffer(graph[result].bytes(), Home::State { of }))
         });
         let targets = Vec::from_iter(state);
         let mut inner = self.scope(body, &block.yields, targets.clone());
@@ -410,10 +316,9 @@ impl Planner<'_> {
 
     fn case(&mut self, scope: &mut Scope, node: NodeId, branches: &mut [Body]) {
         let (graph, results) = (self.graph, &self.graph[node].results);
-        let heirs = graph.overwritten(&graph[node]);
         let mut targets = Vec::new();
         for &result in results {
-            let taken = heirs.iter().find(|pair| pair.1 == result).and_then(|pair| self.dying(scope, pair.0));
+            let taken = self.overwrites.array_of(result).and_then(|array| self.dying(scope, array));
             targets.push((!graph[result].fits_registers()).then(|| {
                 match taken.filter(|it| !targets.contains(&Some(*it))) {
                     Some(buffer) => {
@@ -441,23 +346,23 @@ impl Planner<'_> {
         results.iter().for_each(|result| self.touch(*result));
     }
 
-    /// The yields that are not in their targets, with those.
-    fn unsettled(&mut self, yields: &[Value], targets: &[Option<usize>]) -> Vec<(Value, usize)> {
+    fn unsettled(&mut self, yields: &[Value], targets: &[Option<usize>]) -> Vec<Unsettled> {
         yields.iter().for_each(|value| self.touch(*value));
-        let pairs = yields.iter().zip(targets).filter_map(|(value, target)| Some((*value, (*target)?)));
-        pairs.filter(|(value, target)| self.layout.place(*value) != start_of(*target)).collect()
+        let all = yields.iter().zip(targets).filter_map(|(&value, &target)| Some(Unsettled { value, target: target? }));
+        all.filter(|it| self.layout.place(it.value) != Place::start_of(it.target)).collect()
     }
 
     /// Copies that work in the order given. What another one overwrites is set aside first.
-    fn moves(&mut self, pending: &[(Value, usize)]) -> Vec<Move> {
+    fn moves(&mut self, pending: &[Unsettled]) -> Vec<Move> {
         let (mut first, mut second) = (Vec::new(), Vec::new());
-        for &(value, target) in pending {
-            let (mut from, bytes) = (self.layout.place(value), self.graph[value].bytes());
-            if pending.iter().any(|other| from.base == Base::Buffer(other.1)) {
-                let to = start_of(self.temporary(bytes));
-                first.push(Move { from: mem::replace(&mut from, to), to, bytes });
+        for &Unsettled { value, target } in pending {
+            let mut copy = self.copy(value, target);
+            if pending.iter().any(|other| copy.from.buffer() == Some(other.target)) {
+                let aside = Place::start_of(self.temporary(self.graph[value].bytes()));
+                first.push(Move { to: aside, ..copy });
+                copy.from = aside;
             }
-            second.push(Move { from, to: start_of(target), bytes });
+            second.push(copy);
         }
         [first, second].concat()
     }
@@ -465,12 +370,12 @@ impl Planner<'_> {
     /// Takes from `pending` the chains and the cycles of large buffers that can change places instead.
     fn rotations(
         &mut self,
-        pending: &mut Vec<(Value, usize)>,
+        pending: &mut Vec<Unsettled>,
         scope: &Scope,
         yields: &[Value],
         start: usize,
     ) -> Vec<Rotation> {
-        let source = |&(value, target): &(Value, usize)| {
+        let source = |&Unsettled { value, target }: &Unsettled| {
             let buffer = self.whole_buffer(value).filter(|buffer| scope.owned.contains_key(buffer))?;
             let is_yielded_once = yields.iter().filter(|it| self.buffer_of(**it) == Some(buffer)).count() == 1;
             (is_yielded_once && self.graph[value].bytes() >= FEWEST_BYTES_ROTATED).then_some((target, buffer))
@@ -490,11 +395,11 @@ impl Planner<'_> {
             if is_cycle || !scope.targets.contains(&Some(last)) {
                 let (first_slot, bytes) = (self.layout.slots, self.layout.buffers[last].bytes);
                 for &buffer in &buffers {
-                    self.layout.buffers[buffer].slot = Some(self.layout.slots);
-                    self.layout.buffers[buffer].times = [start, self.clock];
+                    let buffer = &mut self.layout.buffers[buffer];
+                    (buffer.slot, buffer.first_use, buffer.last_use) = (Some(self.layout.slots), start, self.clock);
                     self.layout.slots += 1;
                 }
-                pending.retain(|(_, target)| !buffers.contains(target));
+                pending.retain(|it| !buffers.contains(&it.target));
                 rotations.push(Rotation { buffers, has_spare: !is_cycle, first_slot, bytes });
             }
         }

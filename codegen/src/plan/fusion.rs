@@ -4,7 +4,8 @@
 
 use super::access::{Accesses, reads_as_one};
 use crate::{
-    graph::{BlockId, Graph, Node, NodeId, Op, Value},
+    analysis::Overwrites,
+    graph::{BlockId, Graph, LONGEST_AXIS_OF_LANES, Node, NodeId, Op, Value},
     scalar_op::ScalarOp,
 };
 use rustc_hash::FxBuildHasher;
@@ -12,7 +13,12 @@ use std::hash::BuildHasher;
 
 /// A reduction of no more terms is unrolled, and then fuses as an elementwise op does.
 const MOST_TERMS_UNROLLED: usize = 6;
+/// Of a cheap value's code, in all the nests that read it. A concatenation may have more.
 const MOST_COPIES: usize = 4;
+const MOST_COPIES_OF_A_CONCATENATION: usize = 8;
+const MOST_READS_OF_A_CONCATENATION: usize = 4;
+/// A value that is cheap, and is made of much smaller ones, is not stored if it has more elements.
+const MOST_ELEMENTS_INFLATED: usize = 1 << 16;
 /// Bounds a nest's code, and with it the depth of every recursion through one.
 const MOST_NODES_IN_A_NEST: usize = 500;
 const FEWEST_ELEMENTS_STORED_FOR_A_SCATTER: usize = 4096;
@@ -46,8 +52,10 @@ struct Use {
 
 /// Where the nodes stand in the function.
 struct Positions {
-    /// By node: its number in the order of the function, and its innermost loop.
-    of_nodes: Vec<(usize, Option<NodeId>)>,
+    /// By node: its number in the order of the function,
+    numbers: Vec<usize>,
+    /// and its innermost loop.
+    loops: Vec<Option<NodeId>>,
     /// By value: from which position on something that it is computed from may have been overwritten.
     deadlines: Vec<usize>,
 }
@@ -55,17 +63,12 @@ struct Positions {
 /// Whether a node's elements can be computed one by one.
 pub fn can_fuse(graph: &Graph, node: &Node) -> bool {
     match &node.op {
-        Op::Reduce { parts: 1, .. } => node.results.len() == 1 && terms(graph, node) <= MOST_TERMS_UNROLLED,
+        Op::Reduce { parts: 1, .. } => node.results.len() == 1 && graph.terms(node) <= MOST_TERMS_UNROLLED,
         Op::Scalar(_) | Op::Iota | Op::View(_) | Op::Reshape => true,
         Op::Elementwise(_) | Op::Concatenate(_) | Op::Take(_) | Op::Private => true,
         Op::Barrier => graph[node.results[0]].fits_registers(),
         _ => false,
     }
-}
-
-pub fn terms(graph: &Graph, node: &Node) -> usize {
-    let Op::Reduce { axes, .. } = &node.op else { return 1 };
-    axes.iter().map(|axis| graph[node.operands[0]].shape[*axis]).product()
 }
 
 /// Whether nothing is gained by fusing it. That is so in registers, for all but views.
@@ -77,17 +80,17 @@ fn is_always_stored(graph: &Graph, value: Value) -> bool {
 
 /// Whether this operand is computed, and then scattered by a long loop that has neither vectors nor helpers.
 fn is_scattered_one_by_one(graph: &Graph, node: &Node, position: usize) -> bool {
-    let (Op::Update { strides, .. }, operand) = (&node.op, node.operands[position]) else { return false };
-    position >= node.results.len()
+    let (Some(update), operand) = (node.as_update(), node.operands[position]) else { return false };
+    position >= update.arrays.len()
         && graph[operand].count() >= FEWEST_ELEMENTS_STORED_FOR_A_SCATTER
-        && strides.iter().zip(graph[operand].shape.iter()).all(|(stride, length)| *stride == 0 || *length == 1)
+        && update.strides.iter().all(|stride| *stride == 0)
         && graph.definition(operand).is_some_and(|it| matches!(it.op, Op::Elementwise(_)))
 }
 
 impl Fusion {
-    pub fn of(graph: &Graph, function: BlockId) -> Self {
+    pub fn of(graph: &Graph, function: BlockId, overwrites: &Overwrites) -> Self {
         let nodes = graph.walk(function);
-        let positions = Positions::of(graph, function, &nodes);
+        let positions = Positions::of(graph, function, &nodes, overwrites);
         let mut fusion = Self { decisions: vec![Decision::default(); graph.values.len()] };
         let blocks = nodes.iter().flat_map(|node| graph[*node].op.blocks()).chain([&function]);
         for block in blocks.map(|block| &graph[*block]) {
@@ -151,23 +154,23 @@ impl Fusion {
         &mut self.decisions[value.0 as usize]
     }
 
-    /// No index is ever divided, so a reshape can join only axes that all of its operand reads as one.
+    /// No index is ever divided, so a reshape can join only axes that all of its operand reads as one. That must hold
+    /// whichever values beneath it are stored later.
     fn store_before_joining_axes(&mut self, graph: &Graph, nodes: &[NodeId]) {
-        let mut accesses = Accesses::default();
+        let mut accesses = Accesses::before_fusion();
         for node in nodes.iter().map(|node| &graph[*node]).filter(|node| can_fuse(graph, node)) {
+            let mut reads_stored = false;
             if node.op == Op::Reshape {
                 let (operand, view) = (node.operands[0], graph.view_of(node).expect("it is a reshape"));
                 let (shape, inner) =
                     (&graph[operand].shape, accesses.of(graph, operand, &|it| is_always_stored(graph, it)));
-                let axes = Vec::from_iter((0..shape.len()).filter(|axis| shape[*axis] > 1));
-                let mut joined = axes.windows(2).filter(|pair| view.steps.iter().all(|step| step[pair[0]] == 0));
-                self.at(operand).is_leaf |= !joined.all(|pair| reads_as_one(&inner, [pair[0], pair[1]], shape));
+                let can_join = view.joined_axes(shape).into_iter().all(|pair| reads_as_one(&inner, pair, shape));
+                self.at(operand).is_leaf |= !can_join;
+                reads_stored = self.is_leaf(operand);
             }
-            let is_read = |it: Value| {
-                is_always_stored(graph, it)
-                    || (node.op == Op::Reshape && it == node.results[0] && self.is_leaf(node.operands[0]))
-            };
-            accesses.of(graph, node.results[0], &is_read);
+            // Each is asked about after its operands, which keeps the recursion shallow.
+            let result = node.results[0];
+            accesses.of(graph, result, &|it| is_always_stored(graph, it) || (it == result && reads_stored));
         }
     }
 
@@ -181,14 +184,13 @@ impl Fusion {
         sizes: &mut [usize],
     ) -> Vec<Use> {
         let (node, value) = (&graph[id], graph[id].results[0]);
-        let ((position, own_loop), deadline) =
-            (positions.of_nodes[id.0 as usize], positions.deadlines[value.0 as usize]);
-        let count = graph[value].count();
-        let is_late = position < deadline && uses.iter().any(|it| positions.of_nodes[it.nest.0 as usize].0 >= deadline);
-        let is_in_loop = uses.iter().any(|it| positions.of_nodes[it.nest.0 as usize].1 != own_loop);
+        let (position, own_loop) = (positions.numbers[id.0 as usize], positions.loops[id.0 as usize]);
+        let (count, deadline) = (graph[value].count(), positions.deadlines[value.0 as usize]);
+        let is_late = position < deadline && uses.iter().any(|it| positions.numbers[it.nest.0 as usize] >= deadline);
+        let is_in_loop = uses.iter().any(|it| positions.loops[it.nest.0 as usize] != own_loop);
         let is_reused = is_in_loop || uses.iter().any(|it| it.evaluations > count + count / 2);
-        let is_shared =
-            uses.len() > MOST_COPIES || (uses.len() > 1 && uses.iter().map(|it| it.evaluations).sum::<usize>() > count);
+        let is_shared = uses.len() > MOST_COPIES
+            || (uses.len() > 1 && uses.iter().map(|it| it.evaluations).fold(0, usize::saturating_add) > count);
         let has_room = uses.iter().all(|it| sizes[it.nest.0 as usize] + it.copies <= MOST_NODES_IN_A_NEST);
 
         let large = Vec::from_iter(
@@ -198,9 +200,13 @@ impl Fusion {
             && uses.len() <= MOST_COPIES;
         let is_worth_repeating = match node.op {
             Op::Elementwise(ScalarOp::Convert | ScalarOp::Bitcast) => is_light && (is_in_loop || !is_reused),
-            Op::Elementwise(op) if op.cost() == 1 => is_light && (!is_reused || (large.is_empty() && count > 1 << 16)),
+            Op::Elementwise(op) if op.cost() == 1 => {
+                is_light && (!is_reused || (large.is_empty() && count > MOST_ELEMENTS_INFLATED))
+            }
             Op::Concatenate(_) => {
-                uses.len() <= 2 * MOST_COPIES && !is_in_loop && uses.iter().all(|it| it.evaluations <= 4 * count)
+                uses.len() <= MOST_COPIES_OF_A_CONCATENATION
+                    && !is_in_loop
+                    && uses.iter().all(|it| it.evaluations <= MOST_READS_OF_A_CONCATENATION * count)
             }
             _ => false,
         };
@@ -236,14 +242,19 @@ impl Use {
             _ if !can_fuse(graph, node) => Self { evaluations: operand.count(), ..self },
             Op::View(_) | Op::Reshape => Self { path, ..self },
             // Along a short last axis, a piece is evaluated only in its own lanes.
-            Op::Concatenate(axis) if graph[node.results[0]].shape[axis..].iter().product::<usize>() <= 8 => Self {
-                path,
-                evaluations: self.evaluations * operand.shape[axis] / graph[node.results[0]].shape[axis],
-                ..self
-            },
+            Op::Concatenate(axis)
+                if graph[node.results[0]].shape[axis..].iter().product::<usize>() <= LONGEST_AXIS_OF_LANES =>
+            {
+                Self {
+                    path,
+                    evaluations: self.evaluations.saturating_mul(operand.shape[axis])
+                        / graph[node.results[0]].shape[axis],
+                    ..self
+                }
+            }
             Op::Concatenate(_) => Self { path: FxBuildHasher.hash_one((path, id, position)), ..self },
             Op::Reduce { .. } => {
-                let terms = terms(graph, node);
+                let terms = graph.terms(node);
                 Self { path, evaluations: self.evaluations.saturating_mul(terms), copies: self.copies * terms, ..self }
             }
             _ => self,
@@ -252,46 +263,42 @@ impl Use {
 }
 
 impl Positions {
-    fn of(graph: &Graph, function: BlockId, nodes: &[NodeId]) -> Self {
-        let mut of_nodes = vec![(0, None); graph.nodes.len()];
+    fn of(graph: &Graph, function: BlockId, nodes: &[NodeId], overwrites: &Overwrites) -> Self {
+        let (mut numbers, mut loops) = (vec![0; graph.nodes.len()], vec![None; graph.nodes.len()]);
         // By value: where it is last used, and where it is first overwritten.
-        let (mut last_uses, mut overwrites) = (vec![0; graph.values.len()], vec![NEVER; graph.values.len()]);
+        let (mut last_uses, mut overwritten_at) = (vec![0; graph.values.len()], vec![NEVER; graph.values.len()]);
+        let inner_nodes = |id: NodeId| graph[id].op.blocks().iter().flat_map(|block| &graph[*block].nodes);
         for (position, &id) in nodes.iter().enumerate() {
-            of_nodes[id.0 as usize].0 = position;
-            let inner_loop = if matches!(graph[id].op, Op::While(_)) { Some(id) } else { of_nodes[id.0 as usize].1 };
-            graph[id]
-                .op
-                .blocks()
-                .iter()
-                .flat_map(|it| &graph[*it].nodes)
-                .for_each(|it| of_nodes[it.0 as usize].1 = inner_loop);
+            numbers[id.0 as usize] = position;
+            let inner_loop = if matches!(graph[id].op, Op::While(_)) { Some(id) } else { loops[id.0 as usize] };
+            inner_nodes(id).for_each(|inner| loops[inner.0 as usize] = inner_loop);
             graph[id].operands.iter().for_each(|operand| last_uses[operand.0 as usize] = position);
         }
         graph[function].yields.iter().for_each(|value| last_uses[value.0 as usize] = NEVER);
+        // By node: the position of the last node that is nested in it, or its own.
+        let mut ends = numbers.clone();
         for (position, &id) in nodes.iter().enumerate().rev() {
             let node = &graph[id];
-            let inside = if matches!(node.op, Op::Case(_)) {
-                node.op.blocks().iter().map(|it| graph.walk(*it).len()).sum()
-            } else {
-                0
-            };
-            for (array, _) in graph.overwritten(node).into_iter().filter(|it| !graph[it.0].fits_registers()) {
-                if last_uses[array.0 as usize] <= position + inside {
-                    overwrites[array.0 as usize] = position + inside + usize::from(inside > 0);
+            ends[id.0 as usize] = inner_nodes(id).last().map_or(position, |last| ends[last.0 as usize]);
+            // A branch may still read what it overwrites.
+            let last_read = if matches!(node.op, Op::Case(_)) { ends[id.0 as usize] } else { position };
+            for array in overwrites.by(node).map(|it| it.array).filter(|array| !graph[*array].fits_registers()) {
+                if last_uses[array.0 as usize] <= last_read {
+                    overwritten_at[array.0 as usize] = if last_read > position { last_read + 1 } else { position };
                 }
             }
             if graph.renames(node) {
                 let [operand, result] = [node.operands[0], node.results[0]].map(|it| it.0 as usize);
-                overwrites[operand] = overwrites[operand].min(overwrites[result]);
+                overwritten_at[operand] = overwritten_at[operand].min(overwritten_at[result]);
             }
         }
         let mut deadlines = vec![NEVER; graph.values.len()];
         for node in nodes.iter().map(|node| &graph[*node]).filter(|node| can_fuse(graph, node)) {
             if !is_always_stored(graph, node.results[0]) {
-                let each = node.operands.iter().map(|it| overwrites[it.0 as usize].min(deadlines[it.0 as usize]));
+                let each = node.operands.iter().map(|it| overwritten_at[it.0 as usize].min(deadlines[it.0 as usize]));
                 deadlines[node.results[0].0 as usize] = each.min().unwrap_or(NEVER);
             }
         }
-        Self { of_nodes, deadlines }
+        Self { numbers, loops, deadlines }
     }
 }

@@ -1,8 +1,8 @@
 //! Makes a step of each stored value, and one nest of those that have a shape and some data in common.
 
 use super::{
-    fusion::{Fusion, can_fuse, terms},
-    steps::{Body, Nest, Root, Step},
+    fusion::{Fusion, can_fuse},
+    steps::{Body, Leaf, Nest, Root, Step},
     tiling::Tiler,
 };
 use crate::{
@@ -23,21 +23,35 @@ struct Scheduler<'a> {
 
 /// A block's steps so far. Small ones follow their last operand at once, so they keep no two nests apart.
 struct Order {
-    /// Each step that has a turn of its own, and those that follow it. The first is none.
-    turns: Vec<(Option<Step>, Vec<Step>)>,
-    /// The turn in which each value is made, and whether by a follower.
-    made: FxHashMap<Value, (usize, bool)>,
-    /// The last turn whose nest reads each array element by element.
+    /// The first has no head.
+    groups: Vec<Group>,
+    made: FxHashMap<Value, Maker>,
+    /// The last group whose nest reads each array element by element.
     readers: FxHashMap<Value, usize>,
-    /// The turn of the loop's exit, before which nothing later may go.
+    /// The group of the loop's exit, before which nothing later may go.
     floor: usize,
 }
 
+#[derive(Default)]
+struct Group {
+    head: Option<Step>,
+    followers: Vec<Step>,
+}
+
+/// The step that makes a value.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Maker {
+    group: usize,
+    is_head: bool,
+}
+
 pub fn schedule(graph: &Graph, function: BlockId, fusion: &Fusion, target: &Target) -> Body {
-    let (mut body, mut read) = (Scheduler { graph, fusion }.body(function), FxHashSet::default());
-    for_each_nest(&mut body, &mut |nest| read.extend(nest.leaves.iter().map(|leaf| leaf.0)));
+    let (mut body, mut read) = (Scheduler { graph, fusion }.body(function, 0), FxHashSet::default());
+    for_each_step(&mut body, &mut |step| read.extend(step.uses(graph)));
     let mut tiler = Tiler::new(target.vector_bytes());
-    for_each_nest(&mut body, &mut |nest| {
+    for_each_step(&mut body, &mut |step| {
+        let Step::Nest(nest) = step else { return };
+        // What only its own nest reads need not be stored.
         if nest.root == Root::Map && nest.outputs.len() > 1 {
             nest.outputs.retain(|output| read.contains(output) || fusion.is_needed_whole(*output));
         }
@@ -46,33 +60,26 @@ pub fn schedule(graph: &Graph, function: BlockId, fusion: &Fusion, target: &Targ
     body
 }
 
-fn for_each_nest(body: &mut Body, visit: &mut impl FnMut(&mut Nest)) {
+fn for_each_step(body: &mut Body, visit: &mut impl FnMut(&mut Step)) {
     for step in &mut body.steps {
-        match step {
-            Step::Nest(nest) => visit(nest),
-            Step::While(_, body) => for_each_nest(body, visit),
-            Step::Case(_, branches) => branches.iter_mut().for_each(|branch| for_each_nest(branch, visit)),
-            _ => {}
-        }
+        visit(step);
+        step.bodies_mut().iter_mut().for_each(|inner| for_each_step(inner, visit));
     }
 }
 
 impl Scheduler<'_> {
-    fn body(&self, block: BlockId) -> Body {
+    fn body(&self, block: BlockId, depth: usize) -> Body {
         let (graph, fusion) = (self.graph, self.fusion);
-        let mut order = Order {
-            turns: vec![(None, Vec::new())],
-            made: FxHashMap::default(),
-            readers: FxHashMap::default(),
-            floor: 0,
-        };
+        let (made, readers) = Default::default();
+        let mut order = Order { groups: vec![Group::default()], made, readers, floor: 0 };
         for &id in &graph[block].nodes {
             let node = &graph[id];
             match &node.op {
                 Op::Exit => order.floor = order.append(Step::Exit(node.operands[0]), &[]),
-                Op::While(body) => _ = order.append(Step::While(id, self.body(*body)), &node.results),
+                Op::While(body) => _ = order.append(Step::While(id, self.body(*body, depth + 1)), &node.results),
                 Op::Case(branches) => {
-                    order.append(Step::Case(id, branches.iter().map(|it| self.body(*it)).collect()), &node.results);
+                    let branches = branches.iter().map(|branch| self.body(*branch, depth + 1)).collect();
+                    order.append(Step::Case(id, branches), &node.results);
                 }
                 Op::Call(_) => _ = order.append(Step::Call(id), &node.results),
                 _ if !fusion.is_stored(node.results[0]) => {}
@@ -86,19 +93,23 @@ impl Scheduler<'_> {
                 _ => order.place(graph, self.nest(id)),
             }
         }
-        let steps = order.turns.into_iter().flat_map(|(step, followers)| step.into_iter().chain(followers));
-        Body { steps: steps.collect(), ..Body::default() }
+        let steps = Vec::from_iter(order.groups.into_iter().flat_map(|it| it.head.into_iter().chain(it.followers)));
+        let used = steps.iter().flat_map(|step| step.uses(graph)).chain(graph[block].yields.iter().copied());
+        let mut captures = Vec::from_iter(used.filter(|value| graph.depth(*value) < depth));
+        captures.sort_unstable();
+        captures.dedup();
+        Body { steps, captures, ..Body::default() }
     }
 
     fn nest(&self, id: NodeId) -> Nest {
         let (graph, node) = (self.graph, &self.graph[id]);
-        let (count, is_small) = (node.results.len(), graph[node.results[0]].fits_registers());
-        let (root, is_inline, operands) = match node.op {
+        let is_small = graph[node.results[0]].fits_registers();
+        let (root, is_inline, operands) = match node.as_update() {
             _ if can_fuse(graph, node) => (Root::Map, is_small, &node.results[..]),
-            Op::Update { .. } => {
-                (Root::Update(id), graph[node.operands[count]].fits_registers(), &node.operands[count..])
+            Some(update) => {
+                (Root::Update(id), graph[update.updates[0]].fits_registers(), &node.operands[update.arrays.len()..])
             }
-            _ => (
+            None => (
                 Root::Reduce(id),
                 is_small && graph[node.operands[0]].count() <= MOST_ELEMENTS_REDUCED_INLINE,
                 &node.operands[..],
@@ -107,8 +118,8 @@ impl Scheduler<'_> {
         let (outputs, location) = (node.results.clone(), node.location);
         let mut nest =
             Nest { root, outputs, leaves: Vec::new(), cost: 1, is_inline, location, loops: Vec::new(), cycles: 0 };
-        nest.is_inline &= nest.commutes(graph);
-        if let Op::Reduce { fold: Fold::Block { block, .. }, .. } = node.op {
+        nest.is_inline &= !nest.is_ordered(graph);
+        if let Some(block) = node.fold().and_then(Fold::block) {
             nest.cost += graph[block].nodes.len();
         }
 
@@ -124,14 +135,14 @@ impl Scheduler<'_> {
                     let (stays_aligned, cost) = match node.op {
                         Op::Elementwise(op) => (true, op.cost()),
                         Op::Private | Op::Barrier => (true, 0),
+                        Op::Take(_) => (true, node.operands.len()),
                         _ => (false, if node.op.is_free() { 0 } else { node.operands.len() }),
                     };
-                    let (copies, is_take) = (copies * terms(graph, node), matches!(node.op, Op::Take(_)));
+                    let copies = copies * graph.terms(node);
                     nest.cost += cost * copies;
-                    node.operands.iter().take(is_take.into()).for_each(|array| nest.read(*array, false));
-                    let operands = node.operands.iter().skip(is_take.into()).rev();
-                    pending
-                        .extend(operands.map(|operand| (*operand, is_aligned && (stays_aligned || is_take), copies)));
+                    let (arrays, evaluated) = node.arrays_and_elements();
+                    arrays.iter().for_each(|array| nest.read(*array, false));
+                    pending.extend(evaluated.iter().rev().map(|it| (*it, is_aligned && stays_aligned, copies)));
                 }
             }
         }
@@ -141,63 +152,65 @@ impl Scheduler<'_> {
 
 impl Nest {
     fn read(&mut self, value: Value, is_aligned: bool) {
-        match self.leaves.iter_mut().find(|leaf| leaf.0 == value) {
-            Some(leaf) => leaf.1 &= is_aligned,
-            None => self.leaves.push((value, is_aligned)),
+        match self.leaves.iter_mut().find(|leaf| leaf.value == value) {
+            Some(leaf) => leaf.is_aligned &= is_aligned,
+            None => self.leaves.push(Leaf { value, is_aligned }),
         }
     }
 }
 
 impl Order {
     fn append(&mut self, step: Step, results: &[Value]) -> usize {
-        let turn = self.turns.len();
-        self.turns.push((Some(step), Vec::new()));
-        self.made.extend(results.iter().map(|result| (*result, (turn, false))));
-        turn
+        let group = self.groups.len();
+        self.groups.push(Group { head: Some(step), followers: Vec::new() });
+        self.made.extend(results.iter().map(|result| (*result, Maker { group, is_head: true })));
+        group
     }
 
-    fn made(&self, value: Value) -> (usize, bool) {
-        self.made.get(&value).copied().unwrap_or((0, true))
+    /// What comes from outside the block counts as made in the first group.
+    fn maker(&self, value: Value) -> Maker {
+        self.made.get(&value).copied().unwrap_or_default()
     }
 
     fn follow(&mut self, step: Step, operands: &[Value], results: &[Value]) {
-        let turn = operands.iter().map(|operand| self.made(*operand).0).fold(self.floor, usize::max);
-        self.turns[turn].1.push(step);
-        self.made.extend(results.iter().map(|result| (*result, (turn, true))));
+        let group = operands.iter().map(|operand| self.maker(*operand).group).fold(self.floor, usize::max);
+        self.groups[group].followers.push(step);
+        self.made.extend(results.iter().map(|result| (*result, Maker { group, is_head: false })));
     }
 
     fn place(&mut self, graph: &Graph, nest: Nest) {
         let (outputs, leaves) = (nest.outputs.clone(), nest.leaves.clone());
         if nest.is_inline && !matches!(nest.root, Root::Update(_)) {
-            return self.follow(Step::Nest(nest), &Vec::from_iter(leaves.iter().map(|leaf| leaf.0)), &outputs);
+            return self.follow(Step::Nest(nest), &Vec::from_iter(leaves.iter().map(|leaf| leaf.value)), &outputs);
         }
-        let aligned = || leaves.iter().filter(|leaf| leaf.1).map(|leaf| leaf.0);
-        let related = aligned().flat_map(|leaf| [Some(self.made(leaf).0), self.readers.get(&leaf).copied()]).flatten();
-        let host = related.filter(|turn| nest.root == Root::Map && self.can_take(graph, *turn, &nest)).max();
-        let turn = match host.map(|turn| (turn, &mut self.turns[turn].0)) {
-            Some((turn, Some(Step::Nest(host)))) => {
-                for &(leaf, is_aligned) in leaves.iter().filter(|leaf| self.made.get(&leaf.0) != Some(&(turn, false))) {
-                    host.read(leaf, is_aligned);
+        let aligned = || leaves.iter().filter(|leaf| leaf.is_aligned).map(|leaf| leaf.value);
+        let related = aligned().flat_map(|it| [Some(self.maker(it).group), self.readers.get(&it).copied()]).flatten();
+        let host = related.filter(|group| nest.root == Root::Map && self.can_take(graph, *group, &nest)).max();
+        let group = match host.map(|group| (group, &mut self.groups[group].head)) {
+            Some((group, Some(Step::Nest(host)))) => {
+                let by_host = Maker { group, is_head: true };
+                for leaf in leaves.iter().filter(|leaf| self.made.get(&leaf.value) != Some(&by_host)) {
+                    host.read(leaf.value, leaf.is_aligned);
                 }
                 host.outputs.extend(&outputs);
                 host.cost += nest.cost;
-                self.made.insert(outputs[0], (turn, false));
-                turn
+                self.made.insert(outputs[0], by_host);
+                group
             }
             _ => self.append(Step::Nest(nest), &outputs),
         };
-        self.readers.extend(aligned().map(|leaf| (leaf, turn)));
+        self.readers.extend(aligned().map(|leaf| (leaf, group)));
     }
 
-    fn can_take(&self, graph: &Graph, turn: usize, nest: &Nest) -> bool {
-        let Some(Step::Nest(host)) = &self.turns[turn].0 else { return false };
-        let is_there = |&(leaf, is_aligned): &(Value, bool)| match self.made(leaf) {
-            (made, false) if made == turn => is_aligned,
-            (made, _) => made < turn,
+    fn can_take(&self, graph: &Graph, group: usize, nest: &Nest) -> bool {
+        let Some(Step::Nest(host)) = &self.groups[group].head else { return false };
+        let is_there = |leaf: &Leaf| match self.maker(leaf.value) {
+            maker if maker == (Maker { group, is_head: true }) => leaf.is_aligned,
+            maker => maker.group < group,
         };
-        let arrays = host.leaves.iter().chain(&nest.leaves).filter(|leaf| !graph[leaf.0].fits_registers()).count();
+        let arrays = host.leaves.iter().chain(&nest.leaves).filter(|leaf| !graph[leaf.value].fits_registers()).count();
         host.root == Root::Map
-            && turn > self.floor
+            && group > self.floor
             && graph[host.outputs[0]].shape == graph[nest.outputs[0]].shape
             && host.cost + nest.cost <= MOST_COST
             && arrays <= MOST_ARRAYS_READ

@@ -1,6 +1,9 @@
 //! A function as the statements that its code runs.
 
-use crate::graph::{Fold, Graph, NodeId, Op, Value};
+use super::layout::Place;
+use crate::graph::{Fold, Graph, NodeId, Reduction, Update, Value};
+use rustc_hash::FxHashSet;
+use std::slice;
 
 #[derive(Default)]
 pub struct Body {
@@ -9,6 +12,11 @@ pub struct Body {
     pub moves: Vec<Move>,
     /// and these do so for a loop by passing its buffers round.
     pub rotations: Vec<Rotation>,
+    /// The stored values from outside that it reads.
+    pub captures: Vec<Value>,
+    /// Guesses at the length of its code, and at the time of one pass through it.
+    pub weight: usize,
+    pub cycles: u64,
 }
 
 pub enum Step {
@@ -26,8 +34,7 @@ pub enum Step {
 pub struct Nest {
     pub root: Root,
     pub outputs: Vec<Value>,
-    /// The stored values that it reads, and whether it reads only the element that it is about to write.
-    pub leaves: Vec<(Value, bool)>,
+    pub leaves: Vec<Leaf>,
     /// Roughly, in vector instructions.
     pub cost: usize,
     /// Whether it is so small that it needs no function of its own.
@@ -36,6 +43,14 @@ pub struct Nest {
     /// Outermost first.
     pub loops: Vec<Loop>,
     pub cycles: u64,
+}
+
+/// A stored value that a nest reads.
+#[derive(Clone, Copy)]
+pub struct Leaf {
+    pub value: Value,
+    /// Whether the nest reads it only at the index that it is about to write.
+    pub is_aligned: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,25 +71,11 @@ pub struct Loop {
     pub is_reduced: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Place {
-    pub base: Base,
-    pub offset: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Base {
-    Buffer(usize),
-    Constant(usize),
-    /// Where a value that is in registers is stored, if anything asks.
-    Home(Value),
-}
-
 #[derive(Clone, Copy)]
 pub struct Move {
+    pub value: Value,
     pub from: Place,
     pub to: Place,
-    pub bytes: usize,
 }
 
 /// At the end of a trip, each buffer takes the address of the next, and the last that of the first.
@@ -84,6 +85,40 @@ pub struct Rotation {
     pub has_spare: bool,
     pub first_slot: usize,
     pub bytes: usize,
+}
+
+impl Step {
+    pub fn bodies(&self) -> &[Body] {
+        match self {
+            Self::While(_, body) => slice::from_ref(body),
+            Self::Case(_, branches) => branches,
+            _ => &[],
+        }
+    }
+
+    pub fn bodies_mut(&mut self) -> &mut [Body] {
+        match self {
+            Self::While(_, body) => slice::from_mut(body),
+            Self::Case(_, branches) => branches,
+            _ => &mut [],
+        }
+    }
+
+    /// The stored values that it reads, or that its bodies capture.
+    pub fn uses(&self, graph: &Graph) -> Vec<Value> {
+        match self {
+            Self::Nest(nest) => {
+                let arrays = nest.update(graph).map_or(&[][..], |update| update.arrays);
+                arrays.iter().copied().chain(nest.leaves.iter().map(|leaf| leaf.value)).collect()
+            }
+            Self::Alias(node) | Self::Call(node) | Self::While(node, _) | Self::Case(node, _) => {
+                let captures = self.bodies().iter().flat_map(|body| &body.captures);
+                graph[*node].operands.iter().chain(captures).copied().collect()
+            }
+            Self::Exit(goes_on) => vec![*goes_on],
+            Self::Copy(copy) => vec![copy.value],
+        }
+    }
 }
 
 impl Root {
@@ -108,25 +143,55 @@ impl Loop {
 }
 
 impl Nest {
+    pub fn reduction<'a>(&self, graph: &'a Graph) -> Option<Reduction<'a>> {
+        if let Root::Reduce(node) = self.root { graph[node].as_reduction() } else { None }
+    }
+
+    pub fn update<'a>(&self, graph: &'a Graph) -> Option<Update<'a>> {
+        if let Root::Update(node) = self.root { graph[node].as_update() } else { None }
+    }
+
     /// What it evaluates at each point of its loops.
-    pub fn inputs<'a>(&'a self, graph: &'a Graph) -> &'a [Value] {
-        let count = self.outputs.len();
-        match self.root {
-            Root::Map => &self.outputs,
-            Root::Reduce(node) => &graph[node].operands[..count],
-            Root::Update(node) => &graph[node].operands[count..2 * count + 2],
+    pub fn inputs(&self, graph: &Graph) -> Vec<Value> {
+        match (self.reduction(graph), self.update(graph)) {
+            (Some(reduction), _) => reduction.inputs.to_vec(),
+            (_, Some(update)) => [update.updates, &[update.offsets, update.is_inside]].concat(),
+            _ => self.outputs.clone(),
         }
+    }
+
+    /// The shape that its loops run over.
+    pub fn shape<'a>(&self, graph: &'a Graph) -> &'a [usize] {
+        &graph[self.inputs(graph)[0]].shape
+    }
+
+    pub fn reads(&self, value: Value) -> bool {
+        self.leaves.iter().any(|leaf| leaf.value == value)
+    }
+
+    /// The nodes that it computes on the way from its leaves to its inputs, in the order of the graph.
+    pub fn fused(&self, graph: &Graph) -> Vec<NodeId> {
+        let (mut pending, mut found) = (self.inputs(graph), Vec::new());
+        let mut seen = FxHashSet::from_iter(self.leaves.iter().map(|leaf| leaf.value));
+        while let Some(value) = pending.pop() {
+            if let Some(node) = graph.node_of(value).filter(|_| seen.insert(value)) {
+                let (_, evaluated) = graph[node].arrays_and_elements();
+                pending.extend(evaluated);
+                found.push(node);
+            }
+        }
+        found.sort_unstable();
+        found
     }
 
     /// How many elements into its arrays an update starts, if that is known now. Then equal updates share code.
     pub fn known_start(&self, graph: &Graph) -> Option<usize> {
-        let inputs = Some(self.inputs(graph)).filter(|_| matches!(self.root, Root::Update(_)))?;
-        graph.integer(inputs[inputs.len() - 2])?.try_into().ok()
+        let update = self.update(graph).filter(|update| graph.integer(update.is_inside).is_some())?;
+        graph.integer(update.offsets)?.try_into().ok()
     }
 
-    /// Whether the order in which it takes in elements is free.
-    pub fn commutes(&self, graph: &Graph) -> bool {
-        let Root::Reduce(node) = self.root else { return true };
-        !matches!(graph[node].op, Op::Reduce { fold: Fold::Block { commutes: false, .. }, .. })
+    /// Whether it must take in its terms one after the other.
+    pub fn is_ordered(&self, graph: &Graph) -> bool {
+        self.reduction(graph).is_some_and(|reduction| matches!(reduction.fold, Fold::Ordered(_)))
     }
 }

@@ -7,15 +7,43 @@ use super::{
     access::{Access, Accesses, Kind, reads_as_one},
     steps::{Loop, Nest, Root},
 };
-use crate::{
-    graph::{Graph, Op},
-    view::strides,
-};
+use crate::{graph::Graph, view::strides};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const MOST_REGISTERS: usize = 4;
-/// Of a dependent add.
-const LATENCY: f32 = 4.0;
+/// A register has no more lanes than it has of these.
+const NARROWEST_LANE_BYTES: usize = 4;
+/// A part of the last axis is worth trying from this length on.
+const SHORTEST_PART: usize = 4;
+/// Memory's bound on a nest.
+const BYTES_MOVED_IN_A_CYCLE: u64 = 32;
+/// A nest touches at most so much of an array for each point of its loops.
+const WIDEST_ELEMENT_BYTES: usize = 8;
+/// Reads that are more registers apart than this, from one trip to the next, use only part of each cache line.
+const MOST_REGISTERS_STRIDDEN: i64 = 8;
+
+/// What things cost, in cycles.
+mod cycles {
+    /// Of a dependent add.
+    pub const LATENCY: f32 = 4.0;
+    pub const TRIP: f32 = 1.0;
+    pub const INSTRUCTION: f32 = 0.4;
+    /// For each instruction and each register of the tile. A longer body takes longer to compile, so it has to gain.
+    pub const UNROLLING: f32 = 0.02;
+    pub const WHOLE_STORE: f32 = 1.0;
+    pub const PARTIAL_STORE: f32 = 1.5;
+    pub const BROADCAST: f32 = 0.3;
+    pub const RUN_READ: f32 = 0.5;
+    /// A load, and the shuffle that places its lanes.
+    pub const WINDOW_READ: f32 = 1.2;
+    pub const GATHERED_LANE: f32 = 1.5;
+    pub const CACHE_LINE: f32 = 1.0;
+    pub const FIXED_POSITION: f32 = 0.3;
+    pub const MOVING_POSITION: f32 = 1.5;
+    /// To fold a reduction's registers into one, and then that one by halves.
+    pub const REGISTER_FOLDED: f32 = 2.0;
+    pub const HALVING: f32 = 3.0;
+}
 
 /// All that the choice depends on, so that equal nests share it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -71,42 +99,34 @@ impl Tiler {
     }
 
     pub fn tile(&mut self, graph: &Graph, nest: &mut Nest) {
-        let (inputs, whole) = (nest.inputs(graph), &graph[nest.inputs(graph)[0]]);
-        let shape = &whole.shape;
-        let reduced = match nest.root {
-            Root::Reduce(node) => {
-                if let Op::Reduce { axes, .. } = &graph[node].op {
-                    &axes[..]
-                } else {
-                    &[]
-                }
-            }
-            _ => &[],
-        };
+        let (inputs, shape) = (nest.inputs(graph), nest.shape(graph));
+        let (count, reduced) = (graph[inputs[0]].count(), nest.reduction(graph).map_or(&[][..], |it| it.axes));
         let axes = (0..shape.len()).filter(|axis| shape[*axis] > 1);
         let loops =
             axes.map(|axis| Loop { axis, length: shape[axis], tile: shape[axis], is_reduced: reduced.contains(&axis) });
-        if whole.count() == 1 || (nest.is_inline && !matches!(nest.root, Root::Update(_))) {
+        if count == 1 || (nest.is_inline && !matches!(nest.root, Root::Update(_))) {
             (nest.loops, nest.cycles) = (loops.collect(), nest.cost as u64);
             return;
         }
 
-        let (leaves, mut known) = (FxHashSet::from_iter(nest.leaves.iter().map(|leaf| leaf.0)), Accesses::default());
-        let each = Vec::from_iter(inputs.iter().map(|input| known.of(graph, *input, &|it| leaves.contains(&it))));
-        let mut accesses = each.concat();
+        let (leaves, mut known) =
+            (FxHashSet::from_iter(nest.leaves.iter().map(|leaf| leaf.value)), Accesses::in_nest());
+        let mut accesses_of = |value| known.of(graph, value, &|it| leaves.contains(&it));
+        let mut accesses = Vec::from_iter(inputs.iter().map(|input| accesses_of(*input))).concat();
         let kept = Vec::from_iter((0..shape.len()).map(|axis| if reduced.contains(&axis) { 1 } else { shape[axis] }));
         let (mut written, mut rule) = (strides(&kept), vec![Rule::Any; shape.len()]);
-        if !nest.commutes(graph) {
+        if nest.is_ordered(graph) {
             reduced.iter().for_each(|axis| rule[*axis] = Rule::OneByOne);
         }
-        if let Root::Update(node) = nest.root
-            && let Op::Update { strides, fold, .. } = &graph[node].op
-        {
-            written.clone_from(strides);
-            let places = each[inputs.len() - 2..].concat();
+        if let Some(update) = nest.update(graph) {
+            written = update.strides.to_vec();
+            let places = [update.offsets, update.is_inside].map(accesses_of).concat();
             for (axis, rule) in rule.iter_mut().enumerate() {
-                let moves = strides[axis] == 0 || places.iter().any(|it| it.strides[axis] != 0);
-                *rule = [Rule::Any, Rule::Divides, Rule::OneByOne][if moves { 2 } else { usize::from(fold.is_some()) }];
+                if update.strides[axis] == 0 || places.iter().any(|it| it.strides[axis] != 0) {
+                    *rule = Rule::OneByOne;
+                } else if update.fold.is_some() {
+                    *rule = Rule::Divides;
+                }
             }
         }
         accesses.push(Access { kind: Kind::Write, strides: written });
@@ -126,24 +146,18 @@ impl Tiler {
         }
         let along_loops =
             |it: &Access| Access { kind: it.kind, strides: joined.iter().map(|at| it.strides[at.axis]).collect() };
-        let values =
-            nest.leaves.iter().map(|leaf| &leaf.0).filter(|leaf| graph[**leaf].count() > 1).chain(&nest.outputs);
+        let stored = || nest.leaves.iter().map(|leaf| &leaf.value).chain(&nest.outputs).map(|value| &graph[*value]);
+        let lane_bytes = stored().filter(|it| it.count() > 1).map(|it| it.element.bytes());
         let problem = Problem {
             accesses: accesses.iter().map(along_loops).collect(),
             rules: joined.iter().map(|it| rule[it.axis]).collect(),
-            width: self.vector_bytes / values.map(|it| graph[*it].element.bytes()).fold(4, usize::max),
+            width: self.vector_bytes / lane_bytes.fold(NARROWEST_LANE_BYTES, usize::max),
             cost: nest.cost.next_power_of_two(),
             loops: joined.iter().map(|it| Loop { tile: 1, ..*it }).collect(),
         };
         let (loops, cycles) = self.solved.entry(problem).or_insert_with_key(Problem::solve).clone();
-        let bytes: usize = nest
-            .leaves
-            .iter()
-            .map(|it| &it.0)
-            .chain(&nest.outputs)
-            .map(|it| graph[*it].bytes().min(8 * whole.count()))
-            .sum();
-        (nest.loops, nest.cycles) = (loops, cycles.max(bytes as u64 / 32));
+        let bytes: usize = stored().map(|it| it.bytes().min(WIDEST_ELEMENT_BYTES * count)).sum();
+        (nest.loops, nest.cycles) = (loops, cycles.max(bytes as u64 / BYTES_MOVED_IN_A_CYCLE));
     }
 }
 
@@ -175,7 +189,9 @@ impl Problem {
             bases.push(whole.clone());
         }
         let last = self.loops.len() - 1;
-        bases.extend(extents(last, self.width).filter(|tile| *tile >= 4).map(|tile| with(&self.loops, last, tile)));
+        bases.extend(
+            extents(last, self.width).filter(|tile| *tile >= SHORTEST_PART).map(|tile| with(&self.loops, last, tile)),
+        );
         for base in bases {
             let room = most / base.iter().map(|it| it.tile).product::<usize>();
             for at in (0..base.len()).rev().filter(|at| base[*at].tile == 1) {
@@ -189,13 +205,16 @@ impl Problem {
     }
 
     fn cycles(&self, loops: &[Loop]) -> f32 {
+        use cycles::*;
         let (positions, lanes) = (lane_positions(loops), loops.iter().map(|it| it.tile).product::<usize>());
         let registers = lanes.div_ceil(self.width) as f32;
-        let count = |is_reduced: bool, of: fn(&Loop) -> usize| {
-            loops.iter().filter(|it| it.is_reduced == is_reduced).map(of).product::<usize>() as f32
-        };
-        // A longer body takes longer to compile, so it has to gain something.
-        let (mut each_trip, mut each_result) = (1.0 + registers * self.cost as f32 * (0.4 + 0.02 * registers), 0.0);
+        let reduced = || loops.iter().filter(|it| it.is_reduced);
+        let kept_trips = loops.iter().filter(|it| !it.is_reduced).map(|it| it.trips()).product::<usize>() as f32;
+        let reduced_trips = reduced().map(|it| it.trips()).product::<usize>() as f32;
+        let innermost = loops.iter().rposition(|it| it.trips() > 1 && (it.is_reduced || reduced_trips == 1.0));
+
+        let mut each_trip = TRIP + registers * self.cost as f32 * (INSTRUCTION + UNROLLING * registers);
+        let mut each_result = 0.0;
         for access in &self.accesses {
             let offset =
                 |lane: usize| positions.iter().zip(&access.strides).map(|(at, stride)| at[lane] * stride).sum();
@@ -206,39 +225,36 @@ impl Problem {
                     offsets.sort_unstable();
                     offsets.dedup();
                     let runs = offsets.chunk_by(|a, b| a + 1 == *b).map(|run| run.len());
-                    let stores: usize =
-                        runs.map(|run| run / self.width + (run % self.width).count_ones() as usize).sum();
-                    each_result += 1.5 * stores as f32 - 0.5 * registers.min(stores as f32);
+                    let stores = runs.map(|run| run / self.width + (run % self.width).count_ones() as usize);
+                    let stores = stores.sum::<usize>() as f32;
+                    let whole = registers.min(stores);
+                    each_result += WHOLE_STORE * whole + PARTIAL_STORE * (stores - whole);
                 }
-                _ if is_uniform => each_trip += 0.3,
-                Kind::Indirect => each_trip += 1.5 * lanes as f32,
+                _ if is_uniform => each_trip += BROADCAST,
+                Kind::Indirect => each_trip += GATHERED_LANE * lanes as f32,
                 Kind::Position => {
                     let is_fixed =
                         loops.iter().zip(&access.strides).all(|(it, stride)| *stride == 0 || it.trips() == 1);
-                    each_trip += registers * if is_fixed { 0.3 } else { 1.5 };
+                    each_trip += registers * if is_fixed { FIXED_POSITION } else { MOVING_POSITION };
                 }
                 Kind::Read => {
                     for part in offsets.chunks(self.width) {
                         let is_run = part.windows(2).all(|pair| pair[0] + 1 == pair[1]);
-                        each_trip += if is_run { 0.5 } else { 1.2 * windows(part, self.width).len() as f32 };
+                        each_trip +=
+                            if is_run { RUN_READ } else { WINDOW_READ * windows(part, self.width).len() as f32 };
                     }
-                    // What strides through memory uses only part of each cache line that it fetches.
-                    let innermost = loops
-                        .iter()
-                        .rposition(|it| it.trips() > 1 && (it.is_reduced || count(true, |it| it.trips()) == 1.0));
-                    if innermost
-                        .is_some_and(|at| (access.strides[at] * loops[at].tile as i64).abs() > 8 * self.width as i64)
-                    {
-                        each_trip += 1.0 + windows(&offsets, self.width).len() as f32;
+                    let stride = innermost.map_or(0, |at| (access.strides[at] * loops[at].tile as i64).abs());
+                    if stride > MOST_REGISTERS_STRIDDEN * self.width as i64 {
+                        each_trip += CACHE_LINE * (1 + windows(&offsets, self.width).len()) as f32;
                     }
                 }
             }
         }
-        if loops.iter().any(|it| it.is_reduced) {
+        if reduced().next().is_some() {
+            let terms = reduced().map(|it| it.tile).product::<usize>() as f32;
             each_trip = each_trip.max(LATENCY);
-            each_result +=
-                2.0 * registers.min(count(true, |it| it.tile) - 1.0) + 3.0 * count(true, |it| it.tile).log2();
+            each_result += REGISTER_FOLDED * registers.min(terms - 1.0) + HALVING * terms.log2();
         }
-        count(false, |it| it.trips()) * (each_result + each_trip * count(true, |it| it.trips()))
+        kept_trips * (each_result + each_trip * reduced_trips)
     }
 }

@@ -43,8 +43,7 @@ impl Channels {
     }
 
     pub fn group_size<'c>(&mut self, builder: Builder<'c>, grouping: usize) -> Size<'c> {
-        // A rank that is left out has a group of another size.
-        match self.groupings[grouping].group_size(self.grid).filter(|_| self.groupings[grouping].covers(self.grid)) {
+        match self.groupings[grouping].common_size(self.grid) {
             Some(size) => Size::Static(size),
             None => Size::Dynamic(self.load(builder, format!("size{grouping}"), "index")),
         }

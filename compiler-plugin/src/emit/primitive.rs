@@ -3,12 +3,9 @@
 //! `flow` is preferred because its ops share a command buffer with the work around them. It has
 //! no broadcast or reduce, and takes its element count from the static type.
 
-use super::{
-    channels::Channels,
-    layout::{SizedTensor, tensor_type},
-};
+use super::channels::Channels;
 use crate::{
-    ir::{Builder, Size, Value},
+    ir::{Builder, Size, SizedTensor, Value, tensor_type},
     placeholder::Exchange,
 };
 use manifest::{Kind, Scalar};

@@ -23,6 +23,10 @@ impl<'c> Op<'c> {
         integer(self.attribute(name)?)?.try_into().ok()
     }
 
+    pub fn float(self, name: &str) -> Option<f64> {
+        Some(FloatAttribute::try_from(self.attribute(name)?).ok()?.value())
+    }
+
     pub fn string(self, name: &str) -> Option<&'c str> {
         Some(StringAttribute::try_from(self.attribute(name)?).ok()?.value())
     }
@@ -116,6 +120,16 @@ impl<'c> Op<'c> {
             let start = mlir_sys::mlirDenseElementsAttrGetRawData(elements.to_raw()).cast();
             Some((if length == 0 { &[] } else { std::slice::from_raw_parts(start, length) }, is_splat))
         }
+    }
+
+    /// The bytes of a `dense_resource` constant. The C API has no accessor for most of their types.
+    pub fn resource_bytes(self) -> Option<Vec<u8>> {
+        const ALIGNMENT_DIGITS: usize = 8;
+        (!self.attribute("value")?.is_dense_elements()).then_some(())?;
+        // Only an op without a parent is printed with its resources.
+        let text = (*self.inner).clone().to_string();
+        let blob = text.split_once("dialect_resources:")?.1.split_once(": \"0x")?.1.split_once('"')?.0;
+        hex::decode(blob.get(ALIGNMENT_DIGITS..)?).ok()
     }
 
     pub fn set_bytes(self, name: &str, bytes: &[u8]) {

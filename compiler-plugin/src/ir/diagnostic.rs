@@ -21,6 +21,13 @@ thread_local! {
 }
 
 impl Diagnostic {
+    /// The message, and where it is.
+    pub fn text(&self) -> String {
+        // SAFETY: the location's context is alive.
+        let position = source_position(unsafe { Location::from_raw(self.location) });
+        position.map_or(self.message.clone(), |position| format!("{} ({position})", self.message))
+    }
+
     pub fn emit(self) {
         let message = CString::new(self.message.replace('\0', " ")).unwrap_or_default();
         IS_OURS.set(true);

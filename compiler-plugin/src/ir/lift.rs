@@ -1,4 +1,4 @@
-//! Applies a region that was written for scalars to whole tensors.
+//! Applies a region elsewhere: to other scalars, or to whole tensors.
 
 use super::{
     op::{Block, Op, Value, ValueExt},
@@ -7,8 +7,6 @@ use super::{
 };
 use std::collections::HashMap;
 
-/// Between scalars, these change nothing.
-const RESHAPES: [&str; 4] = ["broadcast_in_dim", "reshape", "transpose", "broadcast"];
 const ELEMENTWISE: &str = "abs add and atan2 bitcast_convert cbrt ceil clamp compare complex convert cosine \
     count_leading_zeros divide exponential exponential_minus_one floor fma imag is_finite log log_plus_one logistic \
     maximum minimum multiply negate not or popcnt power real reduce_precision remainder round_nearest_afz \
@@ -19,7 +17,24 @@ fn is_among<'a>(op: Op, mut names: impl Iterator<Item = &'a str>) -> bool {
     op.name().strip_prefix("stablehlo.").is_some_and(|name| names.any(|it| it == name))
 }
 
-impl Op<'_> {
+impl<'c> Op<'c> {
+    /// What a copy of this op's one region returns for these arguments.
+    pub fn inline_region(self, arguments: &[Tensor<'c>]) -> Vec<Tensor<'c>> {
+        let builder = Tensor::innermost(arguments);
+        let scaffold = builder.op("collectives.scaffold", &[]).regions(self.clone_regions()).insert(&[]);
+        let (block, end) = (scaffold.blocks()[0], scaffold.blocks()[0].terminator());
+        block.arguments().into_iter().zip(arguments).for_each(|(parameter, given)| parameter.replace_uses(given.value));
+        block.ops().into_iter().filter(|op| *op != end).for_each(|op| op.move_before(scaffold));
+        let results = builder.tensors(end.operands());
+        scaffold.erase();
+        results
+    }
+
+    /// Between scalars, such an op changes nothing.
+    pub fn is_reshape(self) -> bool {
+        is_among(self, ["broadcast_in_dim", "reshape", "transpose", "broadcast"].into_iter())
+    }
+
     pub fn is_elementwise(self) -> bool {
         is_among(self, ELEMENTWISE.split(' '))
     }
@@ -30,7 +45,7 @@ impl<'c> Block<'c> {
     pub fn can_lift(self) -> bool {
         self.ops().into_iter().all(|op| {
             let is_scalar = |value| Shaped::try_of(value).is_some_and(|it| it.shape.is_empty());
-            (op.is_elementwise() || is_among(op, RESHAPES.into_iter().chain(["constant", "return"])))
+            (op.is_elementwise() || op.is_reshape() || is_among(op, ["constant", "return"].into_iter()))
                 && op.operands().into_iter().chain(op.results()).all(is_scalar)
         })
     }

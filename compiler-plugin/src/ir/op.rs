@@ -144,6 +144,14 @@ impl<'c> Op<'c> {
         self.mutable().set_attribute(name, value);
     }
 
+    pub fn set_flag(self, name: &str) {
+        self.set_attribute(name, Attribute::unit(self.context));
+    }
+
+    pub fn text(self) -> String {
+        self.inner.to_string()
+    }
+
     pub fn bytecode(self) -> Vec<u8> {
         unsafe extern "C" fn append(part: sys::MlirStringRef, bytes: *mut std::ffi::c_void) {
             // SAFETY: MLIR passes a valid string, and the vector below.
@@ -202,7 +210,9 @@ impl<'c> Op<'c> {
             all.push(op);
             pending.extend(op.blocks().into_iter().flat_map(Block::ops).rev());
         }
-        all.into_iter().filter(move |op| *op == self || op.ancestors().any(|outer| outer == self))
+        let erased_before = self.trash.borrow().len();
+        let is_still_inside = move |op: &Self| *op == self || op.ancestors().any(|outer| outer == self);
+        all.into_iter().filter(move |op| self.trash.borrow().len() == erased_before || is_still_inside(op))
     }
 
     /// Whether this is in the region of a reducer, a comparator or the like, which works on scalars.

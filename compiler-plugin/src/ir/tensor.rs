@@ -240,6 +240,11 @@ impl<'c> Tensor<'c> {
         self.builder.scalar(number, self.element()).spread_like(self)
     }
 
+    /// As [`Self::filled`], with a finite float.
+    pub fn filled_with(self, number: f64) -> Self {
+        self.builder.dense(format!("{number:.17e}"), &[], self.element()).spread_like(self)
+    }
+
     /// Its axes become `axes` of `shape`.
     pub fn broadcast(self, shape: &[usize], axes: &[usize]) -> Self {
         if self.shape() == shape && axes.is_sorted() {

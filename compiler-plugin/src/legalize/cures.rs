@@ -1,4 +1,6 @@
-//! For ops that IREE gets wrong or crashes on. Each file says what it guards against.
+//! For ops that IREE gets wrong or crashes on. Native code needs none of these.
+//!
+//! Each file says what it guards against, and has a test that fails without it (`make test-cures`).
 
 pub mod arguments;
 pub mod bitcast;
@@ -6,17 +8,12 @@ pub mod booleans;
 pub mod branch_merge;
 pub mod broadcast;
 pub mod complex_fill;
-pub mod convolution;
-pub mod dot;
 pub mod double_sum;
-pub mod dynamic_loops;
 pub mod dynamic_slice;
 pub mod float_to_integer;
 pub mod gather;
-pub mod integer_power;
 pub mod interior_padding;
 pub mod long_sum;
-pub mod loop_fence;
 pub mod loop_results;
 pub mod map;
 pub mod math;
@@ -24,17 +21,11 @@ pub mod narrow_rounding;
 pub mod nested_padding;
 pub mod reduce;
 pub mod reduce_window;
-mod regions;
 pub mod reverse;
-pub mod scan;
 pub mod scatter;
 pub mod shared_buffers;
-pub mod single_element;
-pub mod sort;
 pub mod splat_operands;
-pub mod sub_byte;
 pub mod tiny_floats;
-pub mod top_k;
 pub mod update_slice;
 pub mod wide_fill;
 pub mod widening;

@@ -2,7 +2,7 @@
 
 use super::values::Parts;
 use crate::{ir::Op, legalize};
-use codegen::{Builder, Direction, Element, Fold, ScalarOp::*, Value, View, strides};
+use codegen::{Builder, Direction, Element, ScalarOp::*, Value, View, strides};
 use manifest::Windows;
 
 /// The type of the offsets into an array of this shape.
@@ -113,20 +113,28 @@ pub fn gather(builder: &mut Builder, op: Op, array: &[Value], indices: Value, sl
     array.iter().map(|part| builder.take(*part, offsets, &layout.strides(&shape))).collect()
 }
 
-pub fn scatter(
+/// Where a scatter's updates go, in the order in which they are applied. It has the fields of a [`codegen::Update`].
+pub struct Placement {
+    pub updates: Parts,
+    pub offsets: Value,
+    pub is_inside: Value,
+    pub strides: Vec<i64>,
+    pub is_disjoint: bool,
+}
+
+/// `None` if no update can reach an element of an array of this `shape`.
+pub fn place_updates(
     builder: &mut Builder,
     op: Op,
-    arrays: &[Value],
+    shape: &[usize],
     indices: Value,
     updates: &[Value],
-    fold: Option<Fold>,
-) -> Parts {
-    let (windows, [shape, slices]) =
-        (legalize::windows_of(op), [arrays[0], updates[0]].map(|it| builder[it].shape.clone()));
+) -> Option<Placement> {
+    let (windows, slices) = (legalize::windows_of(op), builder[updates[0]].shape.clone());
     if shape.contains(&0) || slices.contains(&0) {
-        return arrays.to_vec();
+        return None;
     }
-    let (layout, element) = (Layout::of(builder, &windows, indices, shape.len(), &slices), offset_type(&shape));
+    let (layout, element) = (Layout::of(builder, &windows, indices, shape.len(), &slices), offset_type(shape));
     let (least, greatest) = element.range();
     let starts = Vec::from_iter(layout.starts.iter().map(|start| clamped(builder, *start, [least, greatest], element)));
     let mut is_inside = builder.scalar(Element::Bool, 1);
@@ -145,16 +153,16 @@ pub fn scatter(
         }
         is_inside = builder.apply(And, &[is_inside, fits]);
     }
-    let offsets = offset(builder, &starts, &windows.indexed_axes, &shape);
+    let offsets = offset(builder, &starts, &windows.indexed_axes, shape);
     let places = [layout.for_each_element(builder, offsets, &slices), builder.spread(is_inside, &slices)];
 
     // Windows that overlap must be applied one after the other.
     let is_shifted = |own: &usize| layout.along[*own].is_some_and(|axis| windows.indexed_axes.contains(&axis));
     let (last, first): (Vec<_>, Vec<_>) = (0..slices.len()).partition(is_shifted);
-    let (order, apart) = ([first, last].concat(), layout.strides(&shape));
+    let (order, apart) = ([first, last].concat(), layout.strides(shape));
     let updates = Vec::from_iter(updates.iter().map(|update| builder.transpose(*update, &order)));
-    let (places, apart) =
-        (places.map(|it| builder.transpose(it, &order)), Vec::from_iter(order.iter().map(|it| apart[*it])));
+    let [offsets, is_inside] = places.map(|it| builder.transpose(it, &order));
+    let strides = order.iter().map(|it| apart[*it]).collect();
     let is_disjoint = order.iter().find(|own| slices[**own] > 1).is_some_and(|own| layout.along[*own].is_some());
-    builder.update(arrays, &updates, places, &apart, fold, is_disjoint)
+    Some(Placement { updates, offsets, is_inside, strides, is_disjoint })
 }

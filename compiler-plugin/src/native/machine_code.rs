@@ -19,16 +19,16 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 /// The code is vectorised and unrolled already.
 const PASSES: &str = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 
-pub fn compile(library: &Library, target: &Target) -> Result<Vec<u8>> {
+pub fn compile(library: &Library, target: &Target, is_verified: bool) -> Result<Vec<u8>> {
     let (compiler, folder) = (CompilerLibrary::get()?, tempfile::tempdir()?);
     let modules = library.modules(target, thread::available_parallelism().map_or(1, usize::from));
-    if let Some(kept) = std::env::var_os("IREE_COLLECTIVES_DUMP_LLVM") {
-        fs::write(kept, library.modules(target, 1).concat())?;
-    }
+    let checks: &[&str] = if is_verified { &[] } else { &["--disable-verify"] };
+    let link =
+        |flags: &[&str], inputs: &[PathBuf], output: &Path| link(compiler, &[checks, flags].concat(), inputs, output);
     let prepare = |number: usize, text: &str| -> Result<PathBuf> {
         let [bitcode, object] = ["bc", "o"].map(|extension| folder.path().join(format!("{number}.{extension}")));
         write_bitcode(compiler, text, &bitcode)?;
-        if modules.len() == 1 { Ok(bitcode) } else { link(compiler, &["-r"], &[bitcode], &object).map(|()| object) }
+        if modules.len() == 1 { Ok(bitcode) } else { link(&["-r"], &[bitcode], &object).map(|()| object) }
     };
     let inputs = thread::scope(|scope| {
         let threads =
@@ -36,14 +36,14 @@ pub fn compile(library: &Library, target: &Target) -> Result<Vec<u8>> {
         threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect::<Result<Vec<_>>>()
     })?;
     let output = folder.path().join("code.so");
-    link(compiler, &["-shared", "--no-undefined", "--hash-style=sysv", "--strip-debug"], &inputs, &output)?;
+    link(&["-shared", "--no-undefined", "--hash-style=sysv", "--strip-debug"], &inputs, &output)?;
     Ok(fs::read(output)?)
 }
 
 fn link(compiler: &CompilerLibrary, flags: &[&str], inputs: &[PathBuf], output: &Path) -> Result<()> {
     let linker = compiler.path.with_file_name("iree-lld");
     let mut command = Command::new(&linker);
-    command.args(["-flavor", "gnu", "--threads=1", "--disable-verify", &format!("--lto-newpm-passes={PASSES}")]);
+    command.args(["-flavor", "gnu", "--threads=1", &format!("--lto-newpm-passes={PASSES}")]);
     let done = command.args(flags).args(inputs).arg("-o").arg(output).output();
     let done = done.map_err(|error| format!("cannot start {}: {error}", linker.display()))?;
     let said = String::from_utf8_lossy(&done.stderr);

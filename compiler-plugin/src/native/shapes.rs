@@ -1,7 +1,10 @@
 //! Ops that move elements to places that are known now.
 
 use super::values::{Described, Parts};
-use crate::ir::{Edges, Op};
+use crate::{
+    ir::{Edges, Op},
+    legalize::Window,
+};
 use codegen::{Builder, Type, Value, View};
 
 /// `name` is without the dialect.
@@ -65,7 +68,18 @@ pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], 
     Some(operands[0].iter().map(|part| builder.view(*part, view.clone(), shape)).collect())
 }
 
-pub fn pad(builder: &mut Builder, mut value: Value, fill: Value, edges: &[Edges]) -> Value {
+/// A view with the axes of a window, and then those along which the windows are listed.
+pub fn windows(builder: &mut Builder, input: Value, fill: Value, window: &Window, listed: &[usize]) -> Value {
+    let (rank, padded) = (listed.len(), pad(builder, input, fill, &window.edges));
+    let mut view = View::along((0..rank).map(|_| None), 2 * rank);
+    for axis in 0..rank {
+        view.steps[axis][axis] = window.dilations[axis] as i64;
+        view.steps[rank + axis][axis] = window.strides[axis] as i64;
+    }
+    builder.view(padded, view, &[&window.lengths, listed].concat())
+}
+
+fn pad(builder: &mut Builder, mut value: Value, fill: Value, edges: &[Edges]) -> Value {
     let mut ends = Vec::from_iter(edges.iter().map(|it| [it.low, it.high]));
     for (axis, edges) in edges.iter().enumerate() {
         if edges.interior > 0 && builder[value].shape[axis] > 1 {
@@ -78,6 +92,10 @@ pub fn pad(builder: &mut Builder, mut value: Value, fill: Value, edges: &[Edges]
 
 fn constant(builder: &mut Builder, op: Op, result: &Described) -> Option<Parts> {
     let (element, count) = (result.part.element, result.parts().len());
+    if let Some(bytes) = op.resource_bytes() {
+        let packed = (bytes.len() == result.packed().bytes()).then(|| builder.constant(result.packed(), &bytes))?;
+        return Some(result.unpack(builder, packed));
+    }
     let (bytes, is_splat) = op.dense_bytes(count * element.bytes())?;
     let stored = if is_splat { Described { part: Type::new(element, &[]), ..*result } } else { result.clone() };
     // A true splat may have every bit of its byte set.

@@ -29,7 +29,7 @@ pub fn replace_contents(module: Op, stored: &Stored, buffers: [&[u8]; 2]) -> Res
     };
     module.prepend_source(&format!("vm.module public @module {{ {} }}", [CODE, CONSTANTS].map(function).concat()))?;
     module.find_all("vm.rodata").into_iter().zip(buffers).for_each(|(data, bytes)| data.set_bytes("value", bytes));
-    module.set_attribute("vm.toplevel", melior::ir::Attribute::unit(module.context));
+    module.set_flag("vm.toplevel");
     stored_manifest::hand_over(module, module.blocks()[0].ops()[0], stored);
     Ok(())
 }

@@ -1,7 +1,8 @@
 //! MLIR's values and types, as the code generator's.
 
-use crate::ir::{Diagnostic, Op};
+use crate::ir::{self, Diagnostic, Op};
 use codegen::{Builder, Element, Type, Value};
+use melior::ir::ValueLike;
 
 /// No machine has so much, and sums of a few such sizes do not overflow.
 const MOST_BYTES: usize = 1 << 48;
@@ -18,7 +19,15 @@ pub struct Described {
 pub type Parts = Vec<Value>;
 
 pub fn obstacle(op: Op) -> Diagnostic {
-    op.error("has no native code, which needs static shapes and the usual ops and types (docs/compiling.md)")
+    op.error("has no native code")
+}
+
+/// `value` is one of the op's.
+pub fn unknown_type(op: Op, value: ir::Value) -> Diagnostic {
+    op.error(format!(
+        "has no native code for {}: that needs static shapes, and the usual types undemoted",
+        value.r#type()
+    ))
 }
 
 impl Described {
@@ -42,12 +51,16 @@ impl Described {
     }
 
     pub fn parts(&self) -> Vec<Type> {
-        vec![self.part.clone(); 1 + usize::from(self.is_complex)]
+        vec![self.part.clone(); if self.is_complex { 2 } else { 1 }]
     }
 
     /// As it lies in memory, where the parts of a complex number are side by side.
     pub fn packed(&self) -> Type {
-        Type::new(self.part.element, &[&self.part.shape[..], &[2][..usize::from(self.is_complex)]].concat())
+        if self.is_complex {
+            Type::new(self.part.element, &[&self.part.shape[..], &[2]].concat())
+        } else {
+            self.part.clone()
+        }
     }
 
     pub fn unpack(&self, builder: &mut Builder, packed: Value) -> Parts {

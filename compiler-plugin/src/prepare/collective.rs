@@ -1,9 +1,14 @@
 //! Lowers the collectives that work on replica groups, one tensor at a time.
 
-use super::{elements, fold, groups::Communication, op_kind::OpKind};
+use super::{
+    elements, fold,
+    groups::Communication,
+    layout::{self, Join, Layout},
+    op_kind::OpKind,
+};
 use crate::{
     ir::{Builder, Result, Shaped, Value},
-    placeholder::{Exchange, Join, Placeholder},
+    placeholder::{Exchange, Placeholder},
 };
 use manifest::{Kind, Manifest};
 use melior::ir::ValueLike;
@@ -17,20 +22,19 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
         return Err(op.error("needs one result, and with has_dynamic_root one root, for each operand"));
     }
     let group_size = communication.grouping.group_size(manifest.grid);
-    let everyones_size = group_size.filter(|_| communication.grouping.covers(manifest.grid));
 
     let mut replacements = Vec::new();
     for (index, (operand, result)) in operands.into_iter().zip(results).enumerate() {
         let result_type = Shaped::of(result);
-        let mut exchange = describe(communication)?;
-        check_shapes(communication, &exchange, group_size, &Shaped::of(operand), &result_type)?;
+        let (kind, layout) = describe(communication, manifest)?;
+        check_shapes(communication, kind, layout, group_size, &Shaped::of(operand), &result_type)?;
         let promoted = elements::convert(builder, operand, result_type.element);
         manifest.keeps_subnormals |= promoted != operand && !result_type.is_integer();
-        if everyones_size == Some(1) {
+        if layout.members == Some(1) {
             replacements.push(builder.cast(promoted, result.r#type()));
             continue;
         }
-        exchange.grouping = manifest.intern(&communication.grouping);
+        let mut exchange = Exchange::new(kind, manifest.intern(&communication.grouping));
         let root =
             matches!(exchange.kind, Kind::Broadcast | Kind::Reduce).then(|| root_position(builder, roots, index));
         exchange.reducer = exchange.kind.reduces().then(|| fold::native_reducer(op, &result_type)).flatten();
@@ -40,7 +44,7 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
                 return Err(op.error("does not support this element type; use stablehlo.all_reduce"));
             }
             manifest.keeps_subnormals |= !result_type.is_integer();
-            let stacked = stack_parts(builder, &exchange, everyones_size, promoted, &result_type);
+            let stacked = stack_parts(builder, &exchange, layout, promoted, &result_type);
             let mut folded = fold::fold_leading_axis(builder, op, stacked);
             if let Some(root) = root {
                 let is_root = Placeholder::IsRoot { grouping: exchange.grouping };
@@ -49,15 +53,14 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
             }
             folded
         } else {
-            elements::exchange(builder, exchange, promoted, root, &result_type)
+            layout::exchange(builder, exchange, layout, promoted, root, &result_type)
         });
     }
     op.replace_with(&replacements);
     Ok(())
 }
 
-/// The op's kind and axes; the grouping and the reducer are still to be filled in.
-fn describe<'c>(communication: &Communication<'c>) -> Result<Exchange> {
+fn describe(communication: &Communication, manifest: &Manifest) -> Result<(Kind, Layout)> {
     let axis = |name| communication.axis(name);
     let (kind, split_axis, join_axis) = match communication.kind {
         OpKind::AllGather => (Kind::AllGather, None, Some(axis("all_gather_dim")?)),
@@ -68,13 +71,15 @@ fn describe<'c>(communication: &Communication<'c>) -> Result<Exchange> {
         OpKind::Reduce => (Kind::Reduce, None, None),
         OpKind::Permute | OpKind::Send | OpKind::Recv => unreachable!("these are lowered by point_to_point"),
     };
-    Ok(Exchange { split_axis, join: join_axis.map(Join::Concatenate), ..Exchange::new(kind, 0) })
+    let members = communication.grouping.common_size(manifest.grid);
+    Ok((kind, Layout { split_axis, join: join_axis.map(Join::Concatenate), members }))
 }
 
 /// StableHLO's verifier does not know the group size, so it cannot make these checks.
 fn check_shapes<'c>(
     communication: &Communication<'c>,
-    exchange: &Exchange,
+    kind: Kind,
+    layout: Layout,
     group_size: Option<usize>,
     operand: &Shaped<'c>,
     result: &Shaped<'c>,
@@ -86,19 +91,19 @@ fn check_shapes<'c>(
     {
         return Err(op.error(format!("has split_count {count}, but groups of {size}")));
     }
-    if let Some(axis) = exchange.split_axis {
+    if let Some(axis) = layout.split_axis {
         let known = shape[axis].zip(group_size);
         if let Some((length, size)) = known.filter(|(length, size)| !length.is_multiple_of(*size)) {
             return Err(op.error(format!("cannot split a dimension of {length} among groups of {size}")));
         }
         shape[axis] = known.map(|(length, size)| length / size);
     }
-    if let Some(Join::Concatenate(axis)) = exchange.join {
+    if let Some(Join::Concatenate(axis)) = layout.join {
         shape[axis] = shape[axis].zip(group_size).map(|(length, size)| length * size);
     }
     let agree =
         |(left, right): (&Option<usize>, &Option<usize>)| left.zip(*right).is_none_or(|(left, right)| left == right);
-    let same_element = exchange.kind.reduces() || operand.element == result.element;
+    let same_element = kind.reduces() || operand.element == result.element;
     if shape.len() != result.shape.len() || !shape.iter().zip(&result.shape).all(agree) || !same_element {
         let expected = if same_element { result } else { operand }.with_shape(shape).to_type();
         return Err(op.error(format!("gives {expected} with these groups, but declares {}", result.to_type())));
@@ -120,11 +125,12 @@ fn root_position<'c>(builder: Builder<'c>, roots: Option<Value<'c>>, index: usiz
 fn stack_parts<'c>(
     builder: Builder<'c>,
     reduction: &Exchange,
-    group_size: Option<usize>,
+    layout: Layout,
     tensor: Value<'c>,
     result: &Shaped<'c>,
 ) -> Value<'c> {
-    let kind = if reduction.split_axis.is_some() { Kind::AllToAll } else { Kind::AllGather };
-    let stacked = result.with_shape([group_size].into_iter().chain(result.shape.iter().copied()));
-    elements::exchange(builder, Exchange { kind, join: Some(Join::Stack), ..reduction.clone() }, tensor, None, &stacked)
+    let kind = if layout.split_axis.is_some() { Kind::AllToAll } else { Kind::AllGather };
+    let stacked = result.with_shape([layout.members].into_iter().chain(result.shape.iter().copied()));
+    let layout = Layout { join: Some(Join::Stack), ..layout };
+    layout::exchange(builder, Exchange { kind, ..reduction.clone() }, layout, tensor, None, &stacked)
 }

@@ -1,9 +1,6 @@
 //! Converts element types to and from those that a placeholder can carry.
 
-use crate::{
-    ir::{Builder, Element, Shaped, Value},
-    placeholder::{Exchange, Placeholder},
-};
+use crate::ir::{Builder, Element, Shaped, Value};
 use melior::ir::Type;
 
 /// Whether IREE stores each element in whole bytes of its own. It gives an `i1` one byte.
@@ -41,20 +38,4 @@ pub fn from_wire<'c>(builder: Builder<'c>, tensor: Value<'c>, element: Type<'c>)
 
 fn wire_conversion(tensor: &Shaped) -> &'static str {
     if fills_bytes(tensor) { "stablehlo.bitcast_convert" } else { "stablehlo.convert" }
-}
-
-/// Inserts `exchange` on a tensor of any element type.
-pub fn exchange<'c>(
-    builder: Builder<'c>,
-    exchange: Exchange,
-    tensor: Value<'c>,
-    root: Option<Value<'c>>,
-    result: &Shaped<'c>,
-) -> Value<'c> {
-    let unsigned = exchange.reducer.is_some() && result.element_name().starts_with('u');
-    let operands: Vec<Value> = [to_wire(builder, tensor)].into_iter().chain(root).collect();
-    let wire_result = result.with_element(wire_element(builder, result)).to_type();
-    let placeholder =
-        Placeholder::Exchange(Exchange { unsigned, ..exchange }).insert(builder, &operands, &[wire_result]);
-    from_wire(builder, placeholder.result(0), result.element)
 }

@@ -6,6 +6,7 @@
 use super::{
     elements,
     groups::Communication,
+    layout::{self, Layout},
     op_kind::{OpKind, communicates},
     tokens,
 };
@@ -38,7 +39,7 @@ pub fn lower<'c>(module: Op<'c>, transfers: &[&Communication<'c>], manifest: &mu
         let types: Vec<Shaped> = payload_of(recv.op).into_iter().map(Shaped::of).collect();
         let transfer = |at, exchange: Exchange, tensors: &[Value<'c>]| -> Vec<Value<'c>> {
             let one = |(tensor, result): (&Value<'c>, _)| {
-                elements::exchange(Builder::before(at), exchange.clone(), *tensor, None, result)
+                layout::exchange(Builder::before(at), exchange.clone(), Layout::default(), *tensor, None, result)
             };
             tensors.iter().zip(&types).map(one).collect()
         };
@@ -57,9 +58,10 @@ pub fn lower<'c>(module: Op<'c>, transfers: &[&Communication<'c>], manifest: &mu
 
     for permute in of_kind(OpKind::Permute) {
         let (op, result) = (permute.op, Shaped::of(permute.op.result(0)));
-        op.replace_with(&[elements::exchange(
+        op.replace_with(&[layout::exchange(
             Builder::before(op),
             exchange(permute, true, true),
+            Layout::default(),
             op.operand(0),
             None,
             &result,

@@ -35,9 +35,10 @@ def is_manual(ops: Ops) -> bool:
 def is_unsharded(module: Any, ops: Ops, partitions: int) -> bool:
     if is_manual(ops):
         return False
-    # A callback, say, must run on one rank alone.
+    # A callback, say, must run on one rank alone. So must `rng`, which gives each rank other numbers.
     calls = ops.named("stablehlo.custom_call")
     has_effects = any("has_side_effect" in op.attributes and op.attributes["has_side_effect"].value for op in calls)
+    has_effects |= bool(ops.named("stablehlo.rng"))
     placed = [op.attributes[key] for op in calls for key in PORT_SHARDINGS if key in op.attributes]
     annotations = {*_annotations(module, ops), *placed}
     return partitions == 1 or (not has_effects and all(_WHOLE.fullmatch(str(it)) for it in annotations))

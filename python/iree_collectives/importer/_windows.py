@@ -1,21 +1,31 @@
 """Keeps whole the axes along which XLA's partitioner cannot be trusted to slide a window.
 
 It is right where a shard needs only a halo from its neighbours. With negative padding, a dilated array, or a window
-that is longer than a shard, it may abort or take other elements, and so may the gradient of any pooling.
+that is longer than a shard, it may abort or take other elements, and so may the gradient of any pooling. It
+also pads with the initial value, which the unsharded op does not fold in again.
 """
 
+import re
 from typing import Any
 
 import numpy as np
 
 from ._constraints import Constraints
-from ._jaxlib import Ops
+from ._jaxlib import Ops, ir
+
+_IDEMPOTENT = ("stablehlo.minimum", "stablehlo.maximum", "stablehlo.and", "stablehlo.or")
+_ZERO = re.compile(r"dense<-?0(\.0+e\+00)?>")
 
 
 def keep_hard_windows_whole(ops: Ops, constraints: Constraints, partitions: int) -> None:
     for op in ops.named("stablehlo.reduce_window"):
         lengths, names = op.operands[0].type.shape, ("base_dilations", "window_dilations")
-        if axes := _hard_axes(op, lengths, list(op.attributes["window_dimensions"]), names, partitions):
+        window = list(op.attributes["window_dimensions"])
+        if _can_pad_with_initial_value(op):
+            axes = _hard_axes(op, lengths, window, names, partitions)
+        else:
+            axes = sorted({*_sliding_axes(op, window), *_hard_axes(op, lengths, window, names, partitions)})
+        if axes:
             for position in range(len(op.results)):
                 constraints.keep_operand_whole(op, position, axes)
             constraints.keep_results_whole(op, axes)
@@ -37,6 +47,21 @@ def spatial_axes(convolution: Any) -> list[list[int]]:
     """Of the image, the kernel and the result."""
     layouts = [it.split("]")[0].split(", ") for it in str(convolution.attributes["dimension_numbers"]).split("[")[1:]]
     return [[layout.index(str(number)) for number in range(len(layout) - 2)] for layout in layouts]
+
+
+def _can_pad_with_initial_value(window: Any) -> bool:
+    if not _padding(window, window.operands[0].type.rank).any():
+        return True
+    ops, start = [op.operation.name for op in window.regions[0].blocks[0].operations], window.operands[-1]
+    while (source := _definition(start)) and source.name in ("stablehlo.broadcast_in_dim", "stablehlo.convert"):
+        start = source.operands[0]
+    if ops == ["stablehlo.add", "stablehlo.return"]:
+        return bool(source and source.name == "stablehlo.constant" and _ZERO.match(str(source.attributes["value"])))
+    return len(ops) == 2 and ops[0] in _IDEMPOTENT
+
+
+def _definition(value: Any) -> Any:
+    return None if isinstance(value.owner, ir.Block) else value.owner.operation
 
 
 def _hard_axes(op: Any, lengths: list[int], window: list[int], dilations: tuple[str, str], parts: int) -> list[int]:

@@ -8,14 +8,18 @@ use crate::{
 };
 use collectives::StoreRequest;
 use engine::{
-    Body, Callback, CompileSettings, Compiled, Compiler, Engine, Failure, HostBytes, HostFunction, MemoryKind, Moves,
-    Port, Source, View, failure,
+    Body, Callback, CompileSettings, Compiled, Compiler, Devices, Engine, Failure, HostBytes, HostFunction, MemoryKind,
+    Moves, Port, Source, View, failure,
 };
 use hal::Rank;
 use pyo3::{exceptions::PyKeyboardInterrupt, ffi, prelude::*, pybacked::PyBackedBytes, types::PyList};
-use std::sync::{
-    Arc, LazyLock,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 /// Copying a result up to this size takes less time than taking the GIL again to release it.
@@ -139,13 +143,30 @@ impl Source for Object {
     }
 }
 
+/// Once for each reason, and only on the process that has the program's first member.
+fn report_fallback(program: &str, reason: &str, members: &[usize]) {
+    static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let is_first = Devices::running().zip(members.first()).is_none_or(|(devices, first)| devices.local.contains(first));
+    if is_first && REPORTED.lock().expect("inserting does not panic").insert(reason.into()) {
+        let line = format!(
+            "iree-collectives: {program} takes IREE's pipeline, which is much slower in loops, because {reason}\n"
+        );
+        // In one write, since a job's processes share their log.
+        let _ = io::stderr().write_all(line.as_bytes());
+    }
+}
+
 impl Program {
     fn into_compiled(self) -> PyResult<Compiled> {
         let host = |function| Arc::new(Object(Held::new(function))) as Arc<dyn HostFunction>;
         let callback = |(function, trigger, results)| Callback { function: host(function), trigger, results };
-        let body = match self.vmfb {
-            Some(vmfb) => Body::Module {
-                module: hal::Module::from_bytes(&self.name, &vmfb).map_err(raised)?,
+        let module = self.vmfb.map(|vmfb| hal::Module::from_bytes(&self.name, &vmfb)).transpose().map_err(raised)?;
+        if let Some(reason) = module.as_ref().and_then(hal::Module::fallback_reason) {
+            report_fallback(&self.name, reason, &self.members);
+        }
+        let body = match module {
+            Some(module) => Body::Module {
+                module,
                 callbacks: self.callbacks.into_iter().map(callback).collect(),
                 foreign_calls: self.foreign_calls.into_iter().map(|it| it.0).collect(),
                 elements: self.elements,

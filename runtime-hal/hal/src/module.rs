@@ -149,6 +149,16 @@ impl Module {
         self.0.stored.as_ref().map(|stored| &stored.manifest)
     }
 
+    /// Whether it is native code. IREE's VM runs any other.
+    pub fn is_native(&self) -> bool {
+        self.0.code.is_some()
+    }
+
+    /// What kept the compiler from making native code of it, if it tried.
+    pub fn fallback_reason(&self) -> Option<&str> {
+        self.stored()?.fallback_reason.as_deref()
+    }
+
     /// The names of the runtime's kernels that the module calls, such as `sort`.
     pub fn kernels(&self) -> BTreeSet<String> {
         self.stored().into_iter().flat_map(Stored::calls).map(|call| call.kernel.name()).collect()

@@ -26,6 +26,6 @@ mod parts;
 mod call;
 
 pub use call::{Prepared, run};
-pub use math::double as real_function;
+pub use math::apply_in_place;
 pub use parts::Bound;
 pub use products::Share;

@@ -6,7 +6,7 @@ use crate::{
     number::Number,
     tensor::{Operand, Output},
 };
-use manifest::{ElementType, MathFunction};
+use manifest::{ElementType, MathFunction, native::LibraryFunction};
 use num_complex::{Complex32, Complex64};
 
 pub fn apply(function: MathFunction, operands: &[Operand], result: &mut Output) {
@@ -25,6 +25,28 @@ pub fn apply(function: MathFunction, operands: &[Operand], result: &mut Output) 
     }
 }
 
+/// For native code's vectors. `others` has the second operands, and then any third ones.
+pub fn apply_in_place(function: LibraryFunction, x: &mut [f64], others: &[f64]) {
+    let (y, z) = others.split_at(x.len());
+    let function = double(match function {
+        LibraryFunction::Cbrt => MathFunction::Cbrt,
+        LibraryFunction::Cos => MathFunction::Cos,
+        LibraryFunction::Power => MathFunction::Power,
+        LibraryFunction::Remainder => MathFunction::Remainder,
+        LibraryFunction::Sin => MathFunction::Sin,
+        LibraryFunction::Tan => MathFunction::Tan,
+        LibraryFunction::SingleFma => {
+            return fused(x, y, z, |x, y, z| libm::fmaf(x as f32, y as f32, z as f32).into());
+        }
+        LibraryFunction::DoubleFma => return fused(x, y, z, libm::fma),
+    });
+    x.iter_mut().zip(y).for_each(|(x, y)| *x = function(*x, *y));
+}
+
+fn fused(x: &mut [f64], y: &[f64], z: &[f64], multiply_add: impl Fn(f64, f64, f64) -> f64) {
+    x.iter_mut().zip(y).zip(z).for_each(|((x, y), z)| *x = multiply_add(*x, *y, *z));
+}
+
 /// A function of one argument ignores the second.
 fn map<T: Number, U: Number>(x: &Operand, y: &Operand, result: &mut Output, function: impl Fn(T, T) -> U) {
     for ((x, y), z) in x.values().iter().zip(y.values()).zip(result.values()) {
@@ -34,7 +56,7 @@ fn map<T: Number, U: Number>(x: &Operand, y: &Operand, result: &mut Output, func
 
 macro_rules! real_functions {
     ($name:ident: $type:ty) => {
-        pub fn $name(function: MathFunction) -> fn($type, $type) -> $type {
+        fn $name(function: MathFunction) -> fn($type, $type) -> $type {
             type Libm = libm::Libm<$type>;
             match function {
                 MathFunction::Atan2 => Libm::atan2,

@@ -4,10 +4,19 @@ use crate::{
     number::{Number, with_combiner, with_number},
     tensor::{Operand, Output},
 };
-use manifest::Combiner;
+use manifest::{Combiner, ElementType};
+
+/// A sum of doubles has no wider type, so only this many terms are added one after another.
+const TERMS_IN_A_BLOCK: usize = 128;
 
 pub fn scan(combiner: Combiner, reverse: bool, operand: &Operand, result: &mut Output) {
     let (length, lanes) = (operand.shape[1], operand.shape[2..].iter().product());
+    let is_double = matches!(operand.element, ElementType::F64 | ElementType::Complex128);
+    if is_double && combiner == Combiner::Add && length > TERMS_IN_A_BLOCK {
+        let lanes = lanes * operand.element.bytes() / size_of::<f64>();
+        let blocks = operand.values::<f64>().chunks(length * lanes).zip(result.values().chunks_mut(length * lanes));
+        return blocks.for_each(|(source, target)| sum_rows(source, target, lanes, reverse));
+    }
     with_number!(operand.element, T => with_combiner!(combiner, combine: <T as Number>::Wide => {
         let blocks = operand.values::<T>().chunks(length * lanes).zip(result.values().chunks_mut(length * lanes));
         let mut totals = Vec::with_capacity(lanes);
@@ -33,6 +42,42 @@ fn scan_rows<T: Number>(
         for ((total, value), folded) in totals.iter_mut().zip(row).zip(folded) {
             *total = combine(*total, value.widen());
             *folded = T::narrow(*total);
+        }
+    }
+}
+
+/// A sum in two parts, whose error does not grow with its length. It never falls when a term is positive.
+#[derive(Clone, Copy, Default)]
+struct CompensatedSum {
+    earlier_blocks: f64,
+    this_block: f64,
+}
+
+impl CompensatedSum {
+    fn add(&mut self, term: f64) -> f64 {
+        self.this_block += term;
+        self.earlier_blocks + self.this_block
+    }
+
+    /// The next block starts from what rounding has lost here (Knuth's two-sum).
+    fn end_block(&mut self) {
+        let total = self.earlier_blocks + self.this_block;
+        let taken = total - self.earlier_blocks;
+        let lost = (self.earlier_blocks - (total - taken)) + (self.this_block - taken);
+        *self = Self { earlier_blocks: total, this_block: if lost.is_finite() { lost } else { 0.0 } };
+    }
+}
+
+fn sum_rows(source: &[f64], target: &mut [f64], lanes: usize, reverse: bool) {
+    let mut rows = source.chunks_exact(lanes).zip(target.chunks_exact_mut(lanes));
+    let rows = std::iter::from_fn(|| if reverse { rows.next_back() } else { rows.next() });
+    let mut sums = vec![CompensatedSum::default(); lanes];
+    for (count, (row, totals)) in (1usize..).zip(rows) {
+        for ((sum, term), total) in sums.iter_mut().zip(row).zip(totals) {
+            *total = sum.add(*term);
+        }
+        if count.is_multiple_of(TERMS_IN_A_BLOCK) {
+            sums.iter_mut().for_each(CompensatedSum::end_block);
         }
     }
 }

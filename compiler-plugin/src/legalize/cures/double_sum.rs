@@ -15,7 +15,7 @@ pub const REWRITE: Rewrite = Rewrite {
     apply,
 };
 
-const LONGEST_RUN: usize = 8192;
+const LONGEST_RUN: usize = 512;
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let is_single = |it: &Tensor| matches!(it.element().kind, Kind::Float | Kind::Complex) && it.element().bits == 32;

@@ -3,30 +3,14 @@
 
 use crate::{
     ir::{Op, Rewrite, Tensor},
-    legalize::kernel::{self, Call},
+    legalize::{
+        kernel::{self, Call},
+        windows::windows_of,
+    },
 };
-use manifest::{Kernel, Windows};
+use manifest::Kernel;
 
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.gather"], apply };
-
-/// Of a gather or a scatter.
-pub fn windows_of(op: Op) -> Windows {
-    let (numbers, fields) = match op.is("stablehlo.gather") {
-        true => (
-            "dimension_numbers",
-            "offset_dims collapsed_slice_dims operand_batching_dims start_indices_batching_dims start_index_map",
-        ),
-        false => (
-            "scatter_dimension_numbers",
-            "update_window_dims inserted_window_dims input_batching_dims scatter_indices_batching_dims scatter_dims_to_operand_dims",
-        ),
-    };
-    let mut lists = fields.split(' ').map(|field| op.field(numbers, field));
-    let [window_axes, collapsed_axes, array_batch_axes, index_batch_axes, indexed_axes] =
-        [(); 5].map(|()| lists.next().unwrap_or_default());
-    let vector_axis = op.field(numbers, "index_vector_dim").pop().unwrap_or(0);
-    Windows { window_axes, collapsed_axes, array_batch_axes, index_batch_axes, indexed_axes, vector_axis }
-}
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     kernel::can_replace(op).then_some(())?;

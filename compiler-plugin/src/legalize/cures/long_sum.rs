@@ -1,13 +1,13 @@
 //! Keeps long float sums accurate. IREE adds term after term in the operand's type, so a bf16 sum stops
-//! growing at 256, and an f32 one loses a digit for each tenfold of its length.
+//! growing at 256, and a wider one loses a digit for each tenfold of its length.
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reduce"], apply };
 
 /// The most terms that are added in a row.
-const LONGEST_RUN: usize = 8192;
-const PIECE: usize = 1024;
+const LONGEST_RUN: usize = 512;
+const PIECE: usize = 256;
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (name, axes) = (op.blocks()[0].binary_op().filter(|_| op.is_plain())?, op.list("dimensions")?);
@@ -20,7 +20,7 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     if input.element() != element {
         return Some(vec![input.convert(element).reduce(name, start.convert(element), &axes)]);
     }
-    (name == "add" && element.kind == Kind::Float && element.bits == 32 && op.is_static()).then_some(())?;
+    (name == "add" && element.kind == Kind::Float && element.bits >= 32 && op.is_static()).then_some(())?;
     let (shape, outer) = (input.shape(), *axes.iter().min()?);
     let terms: usize = axes.iter().map(|axis| shape[*axis]).product();
     (terms > LONGEST_RUN && input.count() > 0).then_some(())?;

@@ -5,7 +5,7 @@
 //! its complex division and `abs` overflow early. Its f32 `exp`, `log` and `tanh` are good, and fuse.
 
 use crate::{
-    ir::{Kind, Op, Rewrite, Tensor},
+    ir::{Block, Kind, Op, Rewrite, Tensor},
     legalize::kernel::{self, Call},
 };
 use manifest::{Kernel, MathFunction};
@@ -36,7 +36,7 @@ pub const REWRITE: Rewrite = Rewrite {
 };
 
 /// The kernel's function for `op`, if IREE's own will not do.
-pub fn function_for(op: Op) -> Option<MathFunction> {
+fn function_for(op: Op) -> Option<MathFunction> {
     use MathFunction::*;
     let element = op.tensors().first().filter(|_| op.is_plain())?.element();
     let (is_complex, is_real) = (element.kind == Kind::Complex, element.kind == Kind::Float);
@@ -76,4 +76,9 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     let computed =
         Call::new(Kernel::Math(function), &operands).batched(result.rank()).results(&[result.type_with(wide)]);
     Some(vec![computed[0].convert(result.element())])
+}
+
+/// Whether `body` has to be applied to whole tensors, because a kernel does one of its ops.
+pub fn needs_lifting(body: Block) -> bool {
+    body.can_lift() && body.ops().into_iter().any(|op| function_for(op).is_some())
 }

@@ -1,13 +1,13 @@
 //! A `reduce` whose region needs a kernel, such as an f64 `logaddexp`, becomes a tree of whole-tensor ops.
 
-use super::regions;
+use super::math;
 use crate::ir::{Op, Rewrite, Tensor};
 
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.reduce"], apply };
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let (body, mut inputs, mut reduced) = (op.blocks()[0], op.tensors(), op.list("dimensions")?);
-    (op.is_static() && regions::needs_lifting(body)).then_some(())?;
+    (op.is_static() && math::needs_lifting(body)).then_some(())?;
     reduced.sort_unstable();
     let (starts, kept, shape) = (inputs.split_off(op.results().len()), op.declared(0).shape(), inputs[0].shape());
     let order: Vec<usize> =

@@ -1,17 +1,18 @@
 //! Scatters go to a kernel. IREE's writes outside the array where an index is out of range, and refuses
 //! most layouts of the indices.
 
-use super::{gather::windows_of, regions};
 use crate::{
     ir::{Block, Kind, Op, Rewrite, Tensor},
-    legalize::kernel::{self, Call},
+    legalize::{
+        kernel::{self, Call},
+        origin::DROPS_WHOLE_WINDOWS,
+        regions,
+        windows::windows_of,
+    },
 };
 use manifest::{Combiner, Kernel, Overhang};
 
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.scatter"], apply };
-
-/// The importer sets this, since JAX promises XLA's rule for a window that is partly outside.
-pub const DROPS_WHOLE_WINDOWS: &str = "collectives.drops_whole_windows";
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     kernel::can_replace(op).then_some(())?;

@@ -1,12 +1,12 @@
 //! Large matrix products and convolutions go to a kernel. IREE's own neither packs nor blocks for the caches.
 //!
 //! The kernel takes any order of axes, and widens as it reads. So it replaces the transposes and conversions of its
-//! operands too, and a transpose of its result. This runs after [`dot`](crate::legalize::cures::dot) and [`convolution`].
+//! operands too, and a transpose of its result. This runs after [`dot`](crate::legalize::expansions::dot) and [`convolution`].
 
 use crate::{
     ir::{Op, Rewrite, Tensor},
     legalize::{
-        cures::convolution,
+        expansions::convolution,
         kernel::{self, Call},
     },
 };

@@ -101,7 +101,14 @@ impl Board {
 
 /// Gives up after a moment, and then yields.
 fn spin_until(holds: impl Fn() -> bool) -> bool {
-    (0..SPINS).any(|_| holds() || (hint::spin_loop(), false).1) || (thread::yield_now(), false).1
+    for _ in 0..SPINS {
+        if holds() {
+            return true;
+        }
+        hint::spin_loop();
+    }
+    thread::yield_now();
+    false
 }
 
 impl Helpers {

@@ -10,12 +10,13 @@ use collectives::Job;
 use kernels::{Bound, Prepared, Share};
 use manifest::{
     KernelCall, Stream,
-    native::{LIBRARY_FUNCTIONS, Site, Work, slot},
+    native::{LibraryFunction, Site, Work, slot},
 };
 use smallvec::SmallVec;
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     ptr, slice,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 use subnormals::{flushing_subnormals, keeping_subnormals};
@@ -72,13 +73,22 @@ pub unsafe extern "C" fn serve(slots: *mut usize, site: usize, table: *const [us
 /// The function in [`slot::MATH`].
 ///
 /// # Safety
-/// `x` and `y` must each have `count` elements of their own.
-pub unsafe extern "C" fn math(function: usize, x: *mut f64, y: *const f64, count: usize) {
+/// `x` must have `count` elements of its own, and `y` as many for each other operand.
+pub unsafe extern "C" fn math(function: LibraryFunction, x: *mut f64, y: *const f64, count: usize) {
+    let other_operands = match function {
+        LibraryFunction::SingleFma | LibraryFunction::DoubleFma => 2,
+        _ => 1,
+    };
     // SAFETY: guaranteed by the caller.
-    let (x, y, function) =
-        unsafe { (slice::from_raw_parts_mut(x, count), slice::from_raw_parts(y, count), LIBRARY_FUNCTIONS[function]) };
-    let function = kernels::real_function(function);
-    x.iter_mut().zip(y).for_each(|(x, y)| *x = function(*x, *y));
+    let (x, y) = unsafe { (slice::from_raw_parts_mut(x, count), slice::from_raw_parts(y, other_operands * count)) };
+    kernels::apply_in_place(function, x, y);
+}
+
+/// A key for a counter-based generator, which no other call or rank has, and its first count.
+fn fresh_seed(rank: usize) -> [u64; 2] {
+    const RANK_BITS: u32 = 20;
+    static SEEDS_GIVEN: AtomicU64 = AtomicU64::new(0);
+    [SEEDS_GIVEN.fetch_add(1, Relaxed) << RANK_BITS | rank as u64, 0]
 }
 
 impl References {
@@ -179,6 +189,10 @@ impl Services<'_> {
                 }
                 Work::ReplicaId => tensors.bytes(0, 4).copy_from_slice(&(groups.replica() as u32).to_ne_bytes()),
                 Work::PartitionId => tensors.bytes(0, 4).copy_from_slice(&(groups.partition() as u32).to_ne_bytes()),
+                Work::Seed => {
+                    let seed = fresh_seed(groups.replica() * groups.grid.partitions + groups.partition());
+                    tensors.bytes(0, size_of_val(&seed)).copy_from_slice(seed.map(u64::to_ne_bytes).as_flattened());
+                }
                 Work::IsRoot { grouping } => {
                     tensors.bytes(1, 1)[0] = groups.is_root(grouping, root(0), location)?.into()
                 }

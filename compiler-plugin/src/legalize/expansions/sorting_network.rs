@@ -1,8 +1,9 @@
 //! A sort with any other comparator becomes a bitonic network, whose steps work on whole tensors.
 
+use super::sort;
 use crate::{
     ir::{Kind, Op, Rewrite, Tensor},
-    legalize::{cures::sort, kernel},
+    legalize::kernel,
 };
 
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.sort"], apply };

@@ -1,11 +1,14 @@
 //! Cumulative sums and their like, which JAX writes as a `reduce_window` as long as the axis.
 //!
-//! IREE's scan refuses unsigned types, ignores the initial value, and accumulates in the operand's type.
+//! As windows they would take quadratic time.
 
-use super::{reduce_window::Window, regions};
 use crate::{
     ir::{Block, Op, Rewrite, Tensor},
-    legalize::kernel::{self, Call},
+    legalize::{
+        kernel::{self, Call},
+        regions,
+        windows::Window,
+    },
 };
 use manifest::{Combiner, Kernel};
 

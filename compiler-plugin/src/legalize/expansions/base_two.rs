@@ -22,5 +22,5 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
 }
 
 fn from_natural(logarithm: Tensor) -> Tensor {
-    logarithm * logarithm.builder.dense(LOG2_E, &[], logarithm.element()).spread_like(logarithm)
+    logarithm * logarithm.filled_with(LOG2_E)
 }

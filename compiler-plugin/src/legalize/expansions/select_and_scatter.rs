@@ -3,7 +3,7 @@
 
 use crate::{
     ir::{Kind, Op, Rewrite, Tensor},
-    legalize::{cures::reduce_window::Window, kernel},
+    legalize::{kernel, windows::Window},
 };
 
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.select_and_scatter"], apply };

@@ -1,8 +1,10 @@
 //! Computes on integers of two and four bits as bytes. IREE packs them, and then misplaces them wherever
 //! a row does not end with a byte.
 
-use super::float_to_integer::saturate;
-use crate::ir::{Builder, Element, Kind, Op, Rewrite, Shaped, Tensor, Value, ValueExt};
+use crate::{
+    ir::{Builder, Element, Kind, Op, Rewrite, Shaped, Tensor, Value, ValueExt},
+    legalize::saturation::saturate,
+};
 use melior::ir::{Type, ValueLike};
 
 /// Puts an op on bytes between conversions.

@@ -1,6 +1,5 @@
 //! What the rewrites ask about the regions of reductions, scatters and the like.
 
-use super::math;
 use crate::ir::{Block, Element, Kind};
 use manifest::Combiner;
 
@@ -20,9 +19,4 @@ pub fn combiner(body: Block, element: Element) -> Option<Combiner> {
         ("maximum", _) => Some(Combiner::Maximum),
         _ => None,
     }
-}
-
-/// Whether `body` has to be applied to whole tensors, because a kernel does one of its ops.
-pub fn needs_lifting(body: Block) -> bool {
-    body.can_lift() && body.ops().into_iter().any(|op| math::function_for(op).is_some())
 }

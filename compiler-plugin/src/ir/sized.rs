@@ -1,6 +1,10 @@
-//! Rearranges tensors, since a HAL collective only splits and joins along the leading axis.
+//! Signless tensors whose lengths may be dynamic.
 
-use crate::ir::{Builder, Shaped, Size, Value};
+use super::{
+    builder::{Builder, Size},
+    op::Value,
+    shaped::Shaped,
+};
 use melior::ir::{Type, ValueLike};
 
 /// A tensor, with a size for each of its dimensions.
@@ -41,22 +45,6 @@ impl<'c> SizedTensor<'c> {
 
     pub fn reshape(&self, builder: Builder<'c>, sizes: &[Size<'c>]) -> Self {
         self.view(builder, self.element(), sizes)
-    }
-
-    /// Sees the tensor as `[a, b, inner]`, and puts its elements in the order `[b, a, inner]`.
-    pub fn swap_blocks(&self, builder: Builder<'c>, [a, b, inner]: [Size<'c>; 3]) -> Self {
-        if a.known() == Some(1) || b.known() == Some(1) {
-            return self.clone();
-        }
-        let (source, target) =
-            (self.reshape(builder, &[a, b, inner]), Self::empty(builder, self.element(), &[b, a, inner]));
-        let transpose = (builder.op("linalg.transpose", &[source.value, target.value]))
-            .i64_array("permutation", &[1, 0, 2])
-            .regions(vec![builder.region(&[self.element(); 2], "linalg.yield")])
-            .insert(&[target.value.r#type()]);
-        let body = transpose.blocks()[0];
-        body.terminator().set_operands(&body.arguments()[..1]);
-        Self { value: transpose.result(0), ..target }
     }
 }
 

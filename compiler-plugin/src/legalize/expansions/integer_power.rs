@@ -1,4 +1,4 @@
-//! IREE looks only at the low six bits of an integer exponent, so that `0 ** 64` is 1.
+//! A power of integers, by squaring. IREE's own looks only at the low six bits of the exponent.
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 

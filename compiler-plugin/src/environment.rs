@@ -1,0 +1,40 @@
+//! The variables that the compiler reads (docs/settings.md).
+
+use crate::ir::{Op, Result};
+use std::{env, path::PathBuf};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pipeline {
+    /// Native code where that can be made.
+    Auto,
+    Native,
+    Iree,
+}
+
+pub fn pipeline(module: Op) -> Result<Pipeline> {
+    let choices = [("auto", Pipeline::Auto), ("native", Pipeline::Native), ("iree", Pipeline::Iree)];
+    choice(module, "IREE_COLLECTIVES_CODEGEN", &choices)
+}
+
+pub fn verifies_each_pass(module: Op) -> Result<bool> {
+    choice(module, "IREE_COLLECTIVES_VERIFY", &[("0", false), ("1", true)])
+}
+
+pub fn dump_folder() -> Option<PathBuf> {
+    env::var_os("IREE_COLLECTIVES_DUMP").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
+/// The first is the default.
+fn choice<T: Copy>(module: Op, variable: &str, choices: &[(&str, T)]) -> Result<T> {
+    let given = env::var_os(variable).unwrap_or_default();
+    let chosen = choices.iter().find(|(name, _)| given.is_empty() || given == *name).map(|(_, value)| *value);
+    chosen.ok_or_else(|| {
+        let names = Vec::from_iter(choices.iter().map(|(name, _)| *name));
+        let (last, others) = names.split_last().expect("there are choices");
+        module.error(format!(
+            "cannot be compiled: {variable} is '{}', expected {} or {last}",
+            given.display(),
+            others.join(", ")
+        ))
+    })
+}
