@@ -27,6 +27,10 @@ NO_NEWER_PYTHON := JAX $(LATER_JAXES) cannot be tested: there is no Python 3.12 
 JAX_TESTS := python/tests/backend python/tests/test_importer.py python/tests/test_signatures.py python/tests/ops/test_partitioner.py
 QUICK := -k 'not (test_resources or test_cache or test_lifecycle or script_agrees or nnx_example or any_shardings or is_gone)'
 
+END_TO_END := cargo test $(CARGO_FLAGS) --test end_to_end
+# The other end-to-end tests compile nothing, or say which pipeline they are about.
+ON_BOTH_PIPELINES := agreement:: all_reduce:: checkpoints:: control_flow:: faults:: hosts:: layouts:: measuring:: memory:: ops:: outputs:: programs:: property:: streams::
+
 # Lets Open MPI run in a container, and keeps it on this host.
 LOCAL_MPI := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
 
@@ -63,6 +67,7 @@ demo: build
 
 test: build test-gcl test-linked test-newest-jax $(PYPI_MPIS:%=target/%/ready)
 	cargo test $(CARGO_FLAGS) -- --skip gcl::
+	TEST_PIPELINE=iree $(END_TO_END) -- $(ON_BOTH_PIPELINES)
 	$(PYTEST)
 
 target/jax-%/ready: requirements.txt | $(VENV)/ready
@@ -117,8 +122,6 @@ $(PYPI_MPIS:%=target/%/ready): target/%/ready: tests/mpis.txt | $(VENV)/ready
 	$(PIP) --python $(@D)/bin/python install --constraint $< $*
 	touch $@
 
-END_TO_END := cargo test $(CARGO_FLAGS) --test end_to_end
-
 test-mpis: build $(PYPI_MPIS:%=target/%/ready)
 	set -e; for mpi in system $(PYPI_MPIS); do \
 		TEST_MPI=$$mpi $(END_TO_END) -- conformance:: faults:: checkpoints::sigterm; \
@@ -143,7 +146,8 @@ bench: build target/mpich/ready $(if $(NEWER_PYTHON),$(NEWEST_JAX)/installed)
 	$(if $(NEWER_PYTHON),BENCH_PYTHON=$(CURDIR)/$(NEWEST_JAX)/bin/python) $(OUT)/iree-collectives-bench run $(SECTIONS) $(if $(PLOT),--plot)
 
 property: build
-	DRAWS=1000 cargo test $(CARGO_FLAGS) --test end_to_end -- property::
+	DRAWS=1000 $(END_TO_END) -- property::
+	DRAWS=1000 TEST_PIPELINE=iree $(END_TO_END) -- property::
 	PROGRAMS=2000 $(PYTEST) python/tests/ops/test_random_programs.py
 
 primitives: build

@@ -12,6 +12,7 @@ import pytest
 import iree_collectives
 
 jax.config.update("jax_num_cpu_devices", 16)
+os.environ.setdefault("IREE_COLLECTIVES_VERIFY", "1")
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]

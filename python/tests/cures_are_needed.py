@@ -14,13 +14,10 @@ WITNESSES = {
     "branch_merge": RANDOM.format(1020),
     "broadcast": "test_math.py::test_a_broadcast_that_only_permutes",
     "complex_fill": "test_math.py::test_complex128_fills",
-    "convolution": "test_reductions.py::test_a_convolution_with_rows_to_spare",
-    "dot": "test_reductions.py::test_boolean_complex_and_unsigned_products",
     "double_sum": "test_accuracy.py::test_long_sums_of_dynamic_shapes_add_up",
     "dynamic_slice": "test_indexing.py::test_indices_of_every_type_are_clamped_or_dropped",
     "float_to_integer": "test_math.py::test_conversion_to_integers_saturates",
     "gather": "witnesses.py::test_gather",
-    "integer_power": "test_math.py::test_integer_powers_use_the_whole_exponent",
     "interior_padding": "test_indexing.py::test_a_padding_of_a_padding",
     "long_sum": "test_reductions.py::test_narrow_floats_accumulate_in_f32",
     "loop_results": "witnesses.py::test_loop_results",
@@ -31,44 +28,30 @@ WITNESSES = {
     "reduce": "witnesses.py::test_reduce",
     "reduce_window": "witnesses.py::test_reduce_window",
     "reverse": "test_indexing.py::test_slices_that_feed_gathers_and_reversals",
-    "scan": "witnesses.py::test_scan",
     "scatter": "test_indexing.py::test_a_window_that_is_partly_outside_is_trimmed_by_the_spec_and_dropped_by_jax",
     "shared_buffers": "test_loops.py::test_an_update_reaches_no_other_name_for_its_buffer",
-    "sort": "witnesses.py::test_sort",
     "splat_operands": RANDOM.format(677),
-    "sub_byte": "test_math.py::test_integers_of_four_bits",
     "tiny_floats": "witnesses.py::test_tiny_floats",
-    "top_k": "witnesses.py::test_top_k",
     "update_slice": "test_indexing.py::test_a_shift_in_place",
     "wide_fill": "test_indexing.py::test_paddings_keep_their_own_contents_and_values",
     "widening": "test_reductions.py::test_boolean_complex_and_unsigned_products",
 }
-# These would catch what the cure leaves, so they are left out with it.
-UNDERSTUDIES = {"scan": ["reduce_window"], "sort": ["sorting_network"]}
-# It only has what the others share.
-NO_CURE = {"regions"}
-# No program is known that still needs these beside the others. Nor are their faults known to be gone.
-WITHOUT_WITNESS = {"dynamic_loops", "loop_fence", "single_element"}
-# IREE's sort of a million elements would take an hour.
-GIVE_UP = ["-ofaulthandler_timeout=45", "-ofaulthandler_exit_on_timeout=true"]
 
 
 def run_tests(run, tests, left_out="", **options):
     paths = [REPOSITORY / "python/tests/ops" / test for test in tests]
     variables = {"IREE_COLLECTIVES_CODEGEN": "iree", "IREE_COLLECTIVES_WITHOUT": left_out, "PROGRAMS": "0"}
-    return run(
-        "pytest", "--quiet", "--exitfirst", "-pno:cacheprovider", *GIVE_UP, *paths, variables=variables, **options
-    )
+    return run("pytest", "--quiet", "--exitfirst", "-pno:cacheprovider", *paths, variables=variables, **options)
 
 
 def test_each_cure_has_a_witness_that_passes_with_it(run):
     files = (REPOSITORY / "compiler-plugin/src/legalize/cures").iterdir()
-    assert {file.stem for file in files} - NO_CURE - WITHOUT_WITNESS == set(WITNESSES)
+    assert {file.stem for file in files} == set(WITNESSES)
     run_tests(run, sorted(set(WITNESSES.values())), limit=1200)
 
 
 @pytest.mark.parametrize("cure", WITNESSES)
 def test_the_witness_fails_without_it(run, cure):
-    done = run_tests(run, [WITNESSES[cure]], ",".join([cure, *UNDERSTUDIES.get(cure, [])]), succeeds=False)
+    done = run_tests(run, [WITNESSES[cure]], cure, succeeds=False)
     # A failed test, or a crash, and not pytest's own refusal.
     assert done.returncode == 1 or done.returncode < 0, done.stdout + done.stderr

@@ -110,12 +110,13 @@ fn one_ranks_missing_file_ends_the_job_with_one_message() {
 
 #[test]
 fn bad_modules_and_flags_get_a_plain_message() {
-    let sandbox = prepared(2, &sum_program(2));
+    let mut sandbox = prepared(2, &sum_program(2));
     sandbox.run_shards(2, "--function mian").assert_error(&["no function 'mian'; it has: main"]);
     sandbox.run_shards(2, "--driver cuda").assert_error(&["unknown driver 'cuda'; choose local-sync or local-task"]);
     sandbox.run_shards(0, "--ranks 40000").assert_error(&["40000"]);
 
-    sandbox.compile_for_the_vm(&sum_program(2));
+    sandbox.pipeline = Pipeline::Iree;
+    sandbox.compile(&sum_program(2));
     let module = fs::read(sandbox.path("m.vmfb")).unwrap();
     let edited = |from: &[u8], to: &[u8]| {
         let at = module.windows(from.len()).position(|window| window == from).unwrap();

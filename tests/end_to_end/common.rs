@@ -1,6 +1,10 @@
 //! What most of the tests start from.
 
-pub use iree_collectives_tests::{array::Array, program, sandbox::Sandbox};
+pub use iree_collectives_tests::{
+    array::Array,
+    program,
+    sandbox::{Pipeline, Sandbox},
+};
 
 pub const VECTOR: &str = "tensor<4xf32>";
 

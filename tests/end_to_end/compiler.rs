@@ -7,6 +7,7 @@ use iree_collectives_tests::{
 };
 use manifest::ElementType;
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -39,7 +40,7 @@ fn lowering() {
 #[test]
 fn rewrites() {
     let sandbox = Sandbox::default();
-    for (path, _) in ["cures", "missing", "speed"].into_iter().flat_map(file_tests) {
+    for (path, _) in ["cures", "expansions", "speed"].into_iter().flat_map(file_tests) {
         let check = |left_out| {
             let mut command = sandbox.command(installed("iree-collectives-compile"));
             command.arg(&path).args(["--compile-to=input", "--mlir-print-ir-after-all", "-o=out"]);
@@ -50,6 +51,56 @@ fn rewrites() {
         };
         check(Default::default()).assert_success();
         assert!(!check(path.file_stem().unwrap()).status.success(), "{} needs no rewrite", path.display());
+    }
+}
+
+/// The same for the code generator's stages, each of which is led by its name.
+#[test]
+fn native_stages() {
+    for (path, _) in file_tests("native") {
+        let sandbox = Sandbox::on(Pipeline::Native);
+        let mut command = sandbox.command(installed("iree-collectives-compile"));
+        command.arg(&path).args(["--iree-llvmcpu-target-cpu=x86-64-v3", "-o", "m.vmfb"]);
+        sandbox.run(command.env("IREE_COLLECTIVES_DUMP", "dump")).assert_success();
+        let entries = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        let stages = BTreeSet::from_iter(entries(sandbox.path("dump")).flat_map(entries));
+        let named = |stage: &PathBuf| {
+            format!("{}\n{}", stage.file_name().unwrap().display(), fs::read_to_string(stage).unwrap())
+        };
+        sandbox.write(
+            "printed",
+            String::from_iter(stages.iter().filter(|it| it.extension().unwrap() == "txt").map(named)),
+        );
+        file_check(&sandbox, &path, "printed").assert_success();
+    }
+}
+
+#[test]
+fn describe_says_which_pipeline_a_module_took_and_why() {
+    let dynamic = "tensor<?xf32>";
+    let negate = |tensor| program::one_op(1, tensor, tensor, &format!("stablehlo.negate %arg0 : {tensor}"));
+    for (pipeline, tensor, line) in [
+        (Pipeline::Native, VECTOR, "pipeline: native\n"),
+        (Pipeline::Iree, VECTOR, "pipeline: IREE's\n"),
+        (Pipeline::Fallback, dynamic, "pipeline: IREE's, because 'func.func' op has no native code for tensor<?xf32>"),
+    ] {
+        let sandbox = Sandbox::on(pipeline);
+        sandbox.compile(&negate(tensor));
+        let text = sandbox.run_rank(0, "--describe").assert_success().stdout;
+        assert!(text.contains(line), "{text}");
+    }
+}
+
+#[test]
+fn a_bad_setting_is_refused_by_name() {
+    let sandbox = prepared(0, &sum_program(2));
+    for (variable, value, message) in [
+        ("IREE_COLLECTIVES_CODEGEN", "fast", "IREE_COLLECTIVES_CODEGEN is 'fast', expected auto, native or iree"),
+        ("IREE_COLLECTIVES_VERIFY", "yes", "IREE_COLLECTIVES_VERIFY is 'yes', expected 0 or 1"),
+        ("IREE_COLLECTIVES_DUMP", "m.mlir", "cannot be dumped to m.mlir"),
+    ] {
+        let mut command = sandbox.command(installed("iree-collectives-compile"));
+        sandbox.run(command.args(["m.mlir", "-o", "m.vmfb"]).env(variable, value)).assert_error(&[message]);
     }
 }
 

@@ -136,9 +136,10 @@ fn stop(mut job: Started) -> String {
 fn each_ranks_threads_and_pool_are_on_one_node_within_the_launchers_cores() {
     let Some(cores @ [first, second]) = two_cores() else { return };
     let program = faults::endless(&faults::kinds(2)[0]);
-    let (sandbox, machine) = (prepared(2, &program), laying("nodes", NODES));
+    let (mut sandbox, machine) = (prepared(2, &program), laying("nodes", NODES));
     // IREE's workers start at once. Native code's start when needed, and inherit their rank's cores.
-    sandbox.compile_for_the_vm(&program);
+    sandbox.pipeline = Pipeline::Iree;
+    sandbox.compile(&program);
     // The kernel has memory only on the first of these.
     sandbox.write("nodes/node0/cpulist", format!("{first}\n"));
     sandbox.write("nodes/node999/cpulist", format!("{second}\n"));

@@ -1,4 +1,4 @@
-//! Collectives in loops, branches and called functions, at every optimisation level.
+//! Collectives in loops, branches and called functions. IREE's pipeline takes them at every optimisation level.
 
 use crate::common::*;
 use iree_collectives_tests::program::{all_reduce, all_reduce_with, branch_on_rank_1, everyone, module, repeat};
@@ -6,7 +6,8 @@ use iree_collectives_tests::program::{all_reduce, all_reduce_with, branch_on_ran
 fn at_every_level(ranks: usize, program: &str, results: impl Fn(usize) -> Vec<Array>) {
     let sandbox = Sandbox::default();
     sandbox.save_shards(ranks, vector_of);
-    for level in 0..4 {
+    let highest = if sandbox.pipeline == Pipeline::Iree { 3 } else { 0 };
+    for level in 0..=highest {
         sandbox.try_compile(program, &format!("--iree-opt-level=O{level}")).assert_success();
         for driver in ["local-sync", "local-task"] {
             sandbox.run_shards(0, &format!("--driver {driver} --workers 3")).assert_success();

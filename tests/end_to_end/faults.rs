@@ -263,12 +263,9 @@ fn a_rank_out_of_memory_ends_the_job() {
     );
     let program = diverging(2, &on_rank_1, sum);
     // Native code asks for all its buffers first, on every rank.
-    fails_everywhere(&program, &["out of memory"]);
-    let sandbox = prepared(2, &program);
-    sandbox.compile_for_the_vm(&program);
-    for (processes, backend) in SETTINGS {
-        failing(&sandbox, || sandbox.run_rank(processes, &flags(backend))).assert_error(&["rank 1", "out of memory"]);
-    }
+    let phrases: &[&str] =
+        if Pipeline::chosen() == Pipeline::Native { &["out of memory"] } else { &["rank 1", "out of memory"] };
+    fails_everywhere(&program, phrases);
 }
 
 #[test]

@@ -165,7 +165,7 @@ fn a_constant_operand_is_still_reduced() {
 
 #[test]
 fn demoted_f64_is_right_with_the_plugin_and_refused_without() {
-    let (sandbox, doubles) = (Sandbox::default(), "tensor<4xf64>");
+    let (sandbox, doubles) = (Sandbox::on(Pipeline::Fallback), "tensor<4xf64>");
     let program = one_op(2, doubles, doubles, &all_reduce("%arg0", doubles, &everyone(2)));
     sandbox.save_shards(2, vector_of);
     sandbox.try_compile(&program, "--iree-input-demote-f64-to-f32").assert_success();
@@ -182,8 +182,8 @@ fn demoted_f64_is_right_with_the_plugin_and_refused_without() {
 #[test]
 fn a_custom_reducer_takes_empty_and_dynamic_unsigned_tensors() {
     for (tensor, shape, sums) in [("tensor<2x0xui8>", [2, 0], &[][..]), ("tensor<?x1xui8>", [2, 1], &[3.0, 3.0])] {
-        let sandbox =
-            prepared(0, &one_op(2, tensor, tensor, &program::all_reduce_with("xor", "%arg0", tensor, &everyone(2))));
+        let sandbox = Sandbox::on(if tensor.contains('?') { Pipeline::Fallback } else { Pipeline::chosen() });
+        sandbox.compile(&one_op(2, tensor, tensor, &program::all_reduce_with("xor", "%arg0", tensor, &everyone(2))));
         sandbox.save_shards(2, |rank| vec![Array::of(U8, &shape, &vec![rank as f64 + 1.0; sums.len()])]);
         on_both_backends(&sandbox, 2, |_| vec![Array::of(U8, &shape, sums)]);
     }

@@ -5,7 +5,7 @@
 use iree_collectives_tests::{
     draw::{Draw, draw_grid},
     program::module_with,
-    sandbox::Sandbox,
+    sandbox::{Pipeline, Sandbox},
 };
 use rand::{SeedableRng, rngs::StdRng};
 
@@ -46,7 +46,9 @@ fn check_module(seed: usize) {
         &format!("{}\nreturn {} : {}", ops.join("\n"), names.join(", "), results.join(", ")),
     );
 
-    let (sandbox, flags) = (Sandbox::default(), format!("--iree-opt-level=O{}", seed % 4));
+    let is_dynamic = operands.iter().any(|tensor| tensor.contains('?'));
+    let sandbox = Sandbox::on(if is_dynamic { Pipeline::Fallback } else { Pipeline::chosen() });
+    let flags = format!("--iree-opt-level=O{}", seed % 4);
     let compiled = sandbox.try_compile(&program, &flags);
     assert!(compiled.status.success(), "seed {seed}, {flags}: {:.1500}\n{program}", compiled.stderr);
     sandbox.save_shards(ranks, |rank| draws.iter().map(|draw| draw.operand(rank)).collect());

@@ -31,7 +31,7 @@ fn assert_ten_steps(sandbox: &Sandbox, processes: usize, flags: &str) -> String 
 #[test]
 fn modules_run_from_files_and_from_python() {
     let sandbox = with_inputs();
-    for name in ["manifest_1.vmfb", "manifest_2.vmfb", "manifest_3.vmfb"] {
+    for name in ["manifest_1.vmfb", "manifest_2.vmfb", "manifest_3.vmfb", "manifest_4.vmfb"] {
         sandbox.write("m.vmfb", stored(name));
         assert_ten_steps(&sandbox, 2, "");
         let call = "import iree_collectives as ic, numpy as np

@@ -1,8 +1,10 @@
 //! A temporary folder in which the installed commands run, each with a time limit.
 
 mod launcher;
+mod pipeline;
 
 pub use launcher::Launcher;
+pub use pipeline::Pipeline;
 
 use crate::array::Array;
 use rustix::process::{Pid, Signal, kill_process};
@@ -32,6 +34,8 @@ pub struct Sandbox {
     root: TempDir,
     pub limit: Duration,
     pub launcher: Launcher,
+    /// Each module that it compiles must take this one.
+    pub pipeline: Pipeline,
 }
 
 #[derive(Debug)]
@@ -59,11 +63,17 @@ impl Default for Sandbox {
     fn default() -> Self {
         let root = tempfile::tempdir().unwrap();
         ["work", "tmp", "mpi"].iter().for_each(|folder| fs::create_dir(root.path().join(folder)).unwrap());
-        Self { root, limit: Duration::from_secs(120), launcher: Launcher::chosen() }
+        Self { root, limit: Duration::from_secs(120), launcher: Launcher::chosen(), pipeline: Pipeline::chosen() }
     }
 }
 
 impl Sandbox {
+    pub fn on(pipeline: Pipeline) -> Self {
+        let mut sandbox = Self::default();
+        sandbox.pipeline = pipeline;
+        sandbox
+    }
+
     /// In the commands' working folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.path().join("work").join(name)
@@ -109,6 +119,7 @@ impl Sandbox {
         let (mut command, root) = (Command::new(program), self.root.path());
         command.current_dir(root.join("work")).env(MARK, root).env("TMPDIR", root.join("tmp"));
         launcher::confine(&mut command, &root.join("mpi"));
+        self.pipeline.ask_of(&mut command);
         command
     }
 
@@ -139,26 +150,24 @@ impl Sandbox {
     }
 
     /// Compiles `program` as `m.mlir` to `m.vmfb`.
+    #[track_caller]
     pub fn try_compile(&self, program: &str, flags: &str) -> Outcome {
         self.write("m.mlir", program);
-        self.run(
-            self.command(installed("iree-collectives-compile"))
-                .args(["m.mlir", "-o", "m.vmfb"])
-                .args(flags.split_whitespace()),
-        )
+        let mut command = self.command(installed("iree-collectives-compile"));
+        command.args(["m.mlir", "-o", "m.vmfb"]).args(flags.split_whitespace());
+        if flags.contains("--compile-to") {
+            return self.run(command.env_remove("IREE_COLLECTIVES_CODEGEN"));
+        }
+        let outcome = self.run(&mut command);
+        if outcome.status.success() {
+            self.pipeline.assert_made(&self.path("m.vmfb"));
+        }
+        outcome
     }
 
     #[track_caller]
     pub fn compile(&self, program: &str) {
         self.try_compile(program, "").assert_success();
-    }
-
-    /// The same, on IREE's own pipeline.
-    #[track_caller]
-    pub fn compile_for_the_vm(&self, program: &str) {
-        self.write("m.mlir", program);
-        let mut command = self.command(installed("iree-collectives-compile"));
-        self.run(command.args(["m.mlir", "-o", "m.vmfb"]).env("IREE_COLLECTIVES_CODEGEN", "iree")).assert_success();
     }
 
     /// The same, with the stock compiler alone.

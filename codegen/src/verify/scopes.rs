@@ -49,8 +49,13 @@ impl Walk<'_> {
             let node = &graph[id];
             let own = self.are_visible(&node.operands).and_then(|()| types::check(graph, node));
             own.and_then(|()| self.bounds.check(graph, node)).map_err(|fault| fault.at(graph, id))?;
-            for inner in node.op.blocks().iter().copied().chain(node.fold().and_then(Fold::block)) {
+            for &inner in node.op.blocks() {
                 self.block(inner, depth + 1, usize::from(matches!(node.op, Op::While(_))))?;
+            }
+            if let Some(fold) = node.fold().and_then(Fold::block) {
+                // It keeps the depth at which it was built, though its node may have been hoisted out of a loop.
+                let built_at = graph[fold].parameters.first().map_or(0, |parameter| graph.depth(*parameter));
+                self.block(fold, built_at.max(depth + 1), 0)?;
             }
             self.define(&node.results, Some(id), depth)?;
         }

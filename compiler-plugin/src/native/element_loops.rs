@@ -1,6 +1,9 @@
 //! Reductions, scatters and maps whose regions compute with arrays, or branch. They go one element at a time.
 
-use super::{indexing::Placement, values::Parts};
+use super::{
+    indexing::{Placement, clamped},
+    values::Parts,
+};
 use crate::ir::Result;
 use codegen::{Builder, Direction, Element, ScalarOp::*, Type, Value};
 
@@ -46,11 +49,9 @@ pub fn scatter(builder: &mut Builder, arrays: &[Value], placement: &Placement, r
         let step = builder.apply_with(Multiply, position, *stride as f64);
         offsets = builder.apply(Add, &[offsets, step]);
     }
-    // An update that is outside rewrites the first element with what it has.
-    let first = builder.whole_number(Element::I64, 0);
-    let offsets = builder.apply(Select, &[placement.is_inside, offsets, first]);
+    // An update that is outside rewrites the nearest element with what it has.
     counted_loop(builder, shape.iter().product(), arrays, |builder, number, arrays| {
-        let [offset, is_inside] = [offsets, placement.is_inside].map(|it| builder.take(it, number, &[]));
+        let [offset, is_inside] = [offsets, placement.is_inside].map(|it| element_at(builder, it, number));
         let (old, updates) = (elements_at(builder, arrays, offset), elements_at(builder, &placement.updates, number));
         let folded = region(builder, &[&old[..], &updates].concat())?;
         let new =
@@ -93,12 +94,24 @@ fn counted_loop(
 }
 
 fn elements_at(builder: &mut Builder, arrays: &[Value], offset: Value) -> Parts {
-    arrays.iter().map(|array| builder.take(*array, offset, &[])).collect()
+    arrays.iter().map(|array| element_at(builder, *array, offset)).collect()
+}
+
+fn element_at(builder: &mut Builder, array: Value, offset: Value) -> Value {
+    let offset = inside(builder, array, offset);
+    builder.take(array, offset, &[])
+}
+
+/// The verifier knows an offset's range only from the ops that clamp it.
+fn inside(builder: &mut Builder, array: Value, offset: Value) -> Value {
+    let last = builder[array].count() as i128 - 1;
+    clamped(builder, offset, [0, last], Element::I64)
 }
 
 fn with_elements_at(builder: &mut Builder, arrays: &[Value], elements: &[Value], offset: Value) -> Parts {
     let replace = |(array, element): (&Value, &Value)| {
         let element = builder.reshape(*element, &vec![1; builder[*array].shape.len()]);
+        let offset = inside(builder, *array, offset);
         builder.overwrite(*array, element, offset)
     };
     arrays.iter().zip(elements).map(replace).collect()

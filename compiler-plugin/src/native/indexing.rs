@@ -11,7 +11,7 @@ fn offset_type(shape: &[usize]) -> Element {
 }
 
 /// An index of any type, brought into a range that `element` has.
-fn clamped(builder: &mut Builder, mut index: Value, [least, greatest]: [i128; 2], element: Element) -> Value {
+pub fn clamped(builder: &mut Builder, mut index: Value, [least, greatest]: [i128; 2], element: Element) -> Value {
     let own = builder[index].element;
     for (op, bound) in [(Maximum, least.max(own.range().0)), (Minimum, greatest.min(own.range().1))] {
         let bound = builder.whole_number(own, bound);

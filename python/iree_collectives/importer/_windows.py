@@ -14,6 +14,8 @@ from ._constraints import Constraints
 from ._jaxlib import Ops, ir
 
 _IDEMPOTENT = ("stablehlo.minimum", "stablehlo.maximum", "stablehlo.and", "stablehlo.or")
+_KEEP_THEIR_VALUE = ("stablehlo.broadcast_in_dim", "stablehlo.convert", "stablehlo.optimization_barrier")
+_CONSTANTS = ("stablehlo.constant", "sdy.constant")
 _ZERO = re.compile(r"dense<-?0(\.0+e\+00)?>")
 
 
@@ -53,10 +55,10 @@ def _can_pad_with_initial_value(window: Any) -> bool:
     if not _padding(window, window.operands[0].type.rank).any():
         return True
     ops, start = [op.operation.name for op in window.regions[0].blocks[0].operations], window.operands[-1]
-    while (source := _definition(start)) and source.name in ("stablehlo.broadcast_in_dim", "stablehlo.convert"):
-        start = source.operands[0]
+    while (source := _definition(start)) and source.name in _KEEP_THEIR_VALUE:
+        start = source.operands[start.result_number]
     if ops == ["stablehlo.add", "stablehlo.return"]:
-        return bool(source and source.name == "stablehlo.constant" and _ZERO.match(str(source.attributes["value"])))
+        return bool(source and source.name in _CONSTANTS and _ZERO.match(str(source.attributes["value"])))
     return len(ops) == 2 and ops[0] in _IDEMPOTENT
 
 

@@ -14,6 +14,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import tied_maxima
 from jax import P, lax
 from jax.extend.core import jaxpr_as_fun
 from random_programs import SHARDING_STEPS, STEPS, Setting, draw_arguments, program
@@ -79,7 +80,7 @@ def draw_program(choose, setting):
         arguments, function = draw_arguments(choose), partial(program, choose.getrandbits(32))
         with contextlib.suppress(TypeError, NotImplementedError, OverflowError):
             traced = jax.jit(partial(function, setting)).trace(*arguments)
-            return setting, function, arguments, traced, traced.lower().compile(UNOPTIMIZED)(*arguments)
+            return setting, function, arguments, traced, tied_maxima.lower(traced).compile(UNOPTIMIZED)(*arguments)
 
 
 def shard_program(seed, choose, mesh, setting, function, arguments, traced, expected):
@@ -87,14 +88,11 @@ def shard_program(seed, choose, mesh, setting, function, arguments, traced, expe
         return lax.with_sharding_constraint(value, draw_sharding(random.Random(seed + value.size), mesh, value))
 
     def check(found):
-        # The second derivative of max-pooling follows any one of tied maxima, and XLA's choice varies with its layouts.
-        if "select_and_gather_add" in str(traced.jaxpr):
-            found = found[0], expected[1]
         try:
             assert_agree(found, expected)
         except AssertionError:
             # This is slower than `jit`, and right in the one program in a few hundred that XLA compiles wrongly.
-            with jax.disable_jit():
+            with jax.disable_jit(), tied_maxima.evaluating():
                 leaves = jaxpr_as_fun(traced.jaxpr)(*map(jnp.asarray, arguments))
             assert_agree(found, traced.out_tree.unflatten(leaves))
 
@@ -178,6 +176,24 @@ def long_reduction(seed, devices):
     return Case(partial(reduction, jnp), [x, y], shardings, lambda it: np.testing.assert_allclose(it, expected, 1e-5))
 
 
+def long_sum(seed, devices):
+    """Equal terms, whose errors do not cancel, along any axes of any lengths."""
+    choose = random.Random(seed)
+    shape = [choose.choice([1, 2, 3]), choose.choice([4096, 20_000, 100_003]), choose.choice([1, 3, 32])]
+    shape = shape if choose.random() < 0.5 else choose.sample(shape, 3)
+    axes = tuple(axis for axis, length in enumerate(shape) if length > 32 or choose.random() < 0.5)
+    dtype, tolerance = choose.choice([("f4", 1e-5), ("f8", 1e-13)])
+    x, is_running = np.full(shape, 0.1, dtype), choose.random() < 0.2
+    weights = np.ones([length if length <= 3 else 1 for length in shape], dtype)
+
+    def total(x, weights):
+        return jnp.cumsum(x * weights, axes[-1]).max() if is_running else (x * weights).sum(axes)
+
+    expected = float(x.flat[0]) * math.prod(shape[axis] for axis in (axes[-1:] if is_running else axes))
+    shardings = [jax.NamedSharding(make_mesh(devices, (1,)), P())] * 2
+    return Case(total, [x, weights], shardings, lambda it: np.testing.assert_allclose(it, expected, tolerance))
+
+
 def narrow_chain(seed, devices):
     """Steps on 16-bit floats, each of which is rounded as it is when NumPy takes them one at a time."""
     choose, numbers = random.Random(seed), np.random.default_rng(seed)
@@ -208,7 +224,14 @@ def narrow_chain(seed, devices):
 
 
 # Each with how many of it are run for every hundred ordinary programs.
-KINDS = {ordinary: 100, windows_and_collectives: 50, explicit_mesh: 20, narrow_chain: 20, long_reduction: 10}
+KINDS = {
+    ordinary: 100,
+    windows_and_collectives: 50,
+    explicit_mesh: 20,
+    narrow_chain: 20,
+    long_reduction: 10,
+    long_sum: 10,
+}
 
 
 def seeds_of(kind, first, count):

@@ -39,12 +39,58 @@ def all_sums(x):
     return {name: function(x) for name, function in SUMS.items()}
 
 
-@pytest.mark.parametrize("dtype", ["f4", "c8"])
-def test_ten_million_equal_terms_add_up(dtype):
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("c8", 1e-5), ("f8", 1e-13), ("c16", 1e-13)])
+def test_ten_million_equal_terms_add_up(dtype, tolerance, x64):
     """Equal terms err the same way at every step, which random ones do not."""
     x = np.full(TERMS, 0.1, dtype)
     for name, total in ours(all_sums, x).items():
-        np.testing.assert_allclose(total, TERMS * complex(x[0]), rtol=1e-5, err_msg=name)
+        np.testing.assert_allclose(total, TERMS * complex(x[0]), rtol=tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("f8", 1e-13)])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((2, 4096, 256), (0, 1)), ((4096, 2, 64), (0, 1)), ((3, 5, 9000), (0, 2)), ((32, 10**5), (1,))]
+)
+def test_a_sum_over_short_and_long_axes_adds_up(shape, axes, dtype, tolerance, x64):
+    x, weights = np.full(shape, 0.1, dtype), np.ones((shape[0],) + (1,) * (len(shape) - 1), dtype)
+    total = ours(lambda x, weights: (x * weights).sum(axes), x, weights)
+    np.testing.assert_allclose(total, float(x.flat[0]) * np.prod(np.take(shape, axes)), tolerance)
+
+
+def test_a_running_sum_of_doubles_is_accurate_never_falls_and_keeps_an_infinity(x64):
+    x = np.random.default_rng(0).choice([0, 1e-18, 0.1], (10**5, 2))
+    x[-300, 1] = np.inf
+    forward, backward = ours(lambda x: (lax.cumsum(x), lax.cumsum(x[::-1], reverse=True)), x)
+    np.testing.assert_allclose(forward, np.cumsum(x, 0, np.longdouble).astype("f8"), 1e-14)
+    assert (np.diff(forward[:, 0]) >= 0).all() and (forward == backward[::-1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("length", [1, 8, 100])
+def test_equal_products_cancel(length, dtype, x64):
+    def differences(x, r):
+        square = r * r
+        return jnp.sqrt(r**2 - x**2), x * x - square, x * r + -r * x, x * -x + square, (x * r - r * x).sum()
+
+    radius = np.array(0.3, dtype)
+    assert not np.any([np.any(it) for it in ours(differences, np.full(length, radius), radius)])
+
+
+@pytest.mark.parametrize("cpu", ["generic", "host"])
+@pytest.mark.parametrize(("dtype", "small"), [("f4", 2.0**-13), ("f8", 2.0**-28)])
+def test_fma_rounds_once(dtype, small, cpu):
+    a = np.full(37, 1 + small, dtype)
+    body, flags = '%y = "stablehlo.fma"(%a, %a, %b) : ($a, $a, $b) -> $y', [f"--iree-llvmcpu-target-cpu={cpu}"]
+    assert_stablehlo(body, [a, -(a * a)], np.full(37, small**2, dtype), flags=flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("lgamma", np.log([1, 6, 24])), ("digamma", [0, 11 / 6, 25 / 12] - np.float64(np.euler_gamma))],
+)
+def test_the_calls_that_jax_makes_of_gamma_functions_compile(name, expected):
+    body = f"%y = stablehlo.custom_call @cpu_{name}_ffi(%a) : ($a) -> $y"
+    assert_stablehlo(body, [np.float32([1, 4, 5])], np.float32(expected), tolerance=2e-7)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

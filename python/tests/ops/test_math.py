@@ -11,9 +11,9 @@ import iree_collectives
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
-UNARY = "sin cos tan tanh exp expm1 log log1p cbrt sqrt arctan arcsin arccos arcsinh arccosh arctanh"
+UNARY = "sin cos tan sinh cosh tanh exp expm1 log log1p cbrt sqrt arctan arcsin arccos arcsinh arccosh arctanh"
 BINARY = "power arctan2 fmod hypot"
-COMPLEX = "sin cos tan tanh exp expm1 log sqrt abs reciprocal arcsin arccos arctan arcsinh"
+COMPLEX = "sin cos tan sinh cosh tanh exp expm1 log sqrt abs reciprocal arcsin arccos arctan arcsinh"
 EDGES = [0.0, -0.0, 1, -1, 2, -2, 3, 0.5, np.inf, -np.inf, np.nan]
 # What docs/ops.md promises.
 MOST_ULPS = 8

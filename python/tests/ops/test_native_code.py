@@ -63,6 +63,75 @@ def test_a_long_loop_body_is_cut_into_functions():
     assert_as_jax(lambda state, xs: lax.scan(step, state, xs), state, normal(5, seed=2) / 30, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (3, 17, 9, 33)])
+@pytest.mark.parametrize(
+    ("view", "undo"),
+    [
+        (lambda x: x.transpose(0, 2, 3, 1), lambda x: x.transpose(0, 3, 1, 2)),
+        (lambda x: x[:, ::-1], lambda x: x[:, ::-1]),
+    ],
+)
+def test_a_stored_value_is_flattened_after_its_view_is_undone(view, undo, shape):
+    def work(x):
+        hidden = view(x) % 7
+        return hidden, undo(hidden).reshape(len(x), -1) + 1, undo(hidden).ravel() * 2
+
+    x = np.arange(np.prod(shape), dtype="i4").reshape(shape)
+    assert_close(ours(work, x), work(x))
+
+
+def test_each_function_of_a_module_has_its_own_constants():
+    tensor, constants = "tensor<1000xf32>", {name: integers(1000, seed=len(name)) for name in ("main", "other", "f")}
+    module = iree_collectives.compile(
+        "".join(
+            f"""func.func @{name}(%x: {tensor}) -> {tensor} {{
+              %c = stablehlo.constant dense<"0x{constant.tobytes().hex()}"> : {tensor}
+              %y = stablehlo.add %x, %c : {tensor}
+              return %y : {tensor}
+            }}"""
+            for name, constant in constants.items()
+        )
+    )
+    for name, constant in constants.items():
+        with module.session(name, ranks=1) as session:
+            assert_close(session(np.ones((1, 1000), "f4"))[0], constant + 1)
+
+
+@pytest.mark.parametrize("skipped", [1, 2, 3])
+def test_kernels_loops_and_results_take_a_view_of_bytes_at_any_offset(skipped):
+    def work(record):
+        words = record[skipped:].view("i4")
+        return (
+            words,
+            words.cumsum(dtype="i4"),
+            jnp.sort(words),
+            lax.fori_loop(0, 20, lambda at, it: it.at[at].add(1), words),
+        )
+
+    words = np.arange(100, 0, -1, dtype="i4")
+    found = ours(work, np.frombuffer(bytes(skipped) + words.tobytes(), "u1"))
+    assert_close(found, (words, words.cumsum(dtype="i4"), words[::-1], words + (np.arange(100) < 20)))
+
+
+@pytest.mark.parametrize("length", [1, 50])
+def test_forty_nested_branches_and_loops_compile(length):
+    """With three results, any work that is repeated for each at every level would never end."""
+
+    def piecewise(x, step=0):
+        if step == 40:
+            return x, x + 1, x + 2
+
+        def deeper():
+            if step % 4:
+                return piecewise(x, step + 1)
+            return lax.while_loop(lambda it: it[0][0] == -1, lambda _: piecewise(x, step + 1), (x * 0 - 1, x, x))
+
+        return lax.cond(x[0] < step, lambda: (x * step, x - step, x + step), deeper)
+
+    x = np.full(length, 30.5, "f4")
+    assert_close(ours(piecewise, x), (x * 31, x - 31, x + 31))
+
+
 WORK = """
 import hashlib, jax, jax.numpy as jnp, numpy as np
 def work(x, at):

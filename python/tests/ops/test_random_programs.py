@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import random_cases
 from random_cases import KINDS, ordinary, seeds_of
+from random_modules import draw_module
 
 import iree_collectives
 
@@ -18,12 +19,28 @@ CASES = [(kind, seed) for kind in KINDS for seed in seeds_of(kind, FIRST, COUNT)
 CASES += [(ordinary, seed) for seed in HARD if not FIRST and seed >= COUNT]
 
 
+def flags_for(seed):
+    """Half of the programs are for AVX2, whose vectors and tiles are not those of a host with AVX-512."""
+    return ["--iree-llvmcpu-target-cpu=x86-64-v3"] if seed % 2 else []
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+def test_each_function_of_a_module_gives_numpys_integers(seed):
+    text, arguments, expected = draw_module(seed)
+    module = iree_collectives.compile(text, flags=flags_for(seed))
+    for name, results in expected.items():
+        with module.session(name, ranks=1, timeout=20) as session:
+            for found, result in zip(session(*(it[None] for it in arguments)), results, strict=True):
+                np.testing.assert_array_equal(found[0], result, name, strict=True)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("kind", "seed"), CASES)
 def test_a_compiled_program_agrees_on_resident_arguments(kind, seed, x64):
     case = kind(seed, jax.devices("cpu"))
     with case.mesh_context():
-        module = iree_collectives.compile(case.jitted(), *case.placed())
+        module = iree_collectives.compile(case.jitted(), *case.placed(), flags=flags_for(seed))
     with module.session(driver=random.Random(seed).choice(["local-sync", "local-task"]), timeout=20) as session:
         residents = [session.put(position, argument) for position, argument in enumerate(case.arguments)]
         for _ in range(2):

@@ -154,3 +154,47 @@ def test_a_comparator_that_is_no_key_still_sorts_stably(length):
     random = np.random.default_rng(length)
     x = 100 * random.integers(0, 9, (length, 2)) + random.integers(0, 10, (length, 2))
     assert_stablehlo(body, [x], np.take_along_axis(x, np.argsort(x // 100, 0, stable=True), 0))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1000,), 0), ((40, 300), 1), ((300, 40), 0), ((100_000,), 0)])
+def test_the_first_nan_is_both_the_greatest_and_the_least(shape, axis):
+    x = np.where(normal(*shape, seed=1) > 1.5, np.nan, normal(*shape))
+    assert_close(ours(lambda x: (x.argmax(axis), x.argmin(axis)), x), (x.argmax(axis), x.argmin(axis)))
+
+
+@pytest.mark.parametrize(("is_better", "expected"), [(lax.lt, 6), (lax.le, 97)])
+def test_a_reducer_of_your_own_settles_ties_in_order(is_better, expected):
+    def keep_best(old, new):
+        return tuple(lax.select(is_better(old[1], new[1]), b, a) for a, b in zip(old, new, strict=True))
+
+    places, starts = np.arange(100, dtype="i4"), (np.int32(-1), np.float32(-np.inf))
+    assert (
+        ours(lambda *pair: lax.reduce(pair, starts, keep_best, (0,)), places, (places % 7).astype("f4"))[0] == expected
+    )
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("fold", "expected"),
+    [
+        (lax.add, [13, 16, 19, 22, 25, 28, 31, 25]),
+        (lax.mul, [20, 60, 240, 600, 1200, 2100, 3360, 560]),
+        (lambda old, new: 2 * old + new, [44, 91, 98, 105, 112, 119, 126, 62]),
+    ],
+)
+def test_the_padding_of_a_window_from_jax_is_not_folded_in(fold, expected, ranks):
+    def pooled(x):
+        return lax.reduce_window(x, np.float32(10), fold, [3], [1], "SAME")
+
+    assert_close(ours(pooled, np.arange(1, 9, dtype="f4"), ranks=ranks), np.float32(expected))
+
+
+def test_nor_are_the_holes_of_a_dilated_array_or_the_padding_of_several_inputs():
+    def pooled(x):
+        def both(old, new):
+            return old[0] + new[0], old[1] * new[1]
+
+        geometry = [2, 3], [1, 2], [(1, 0), (2, 2)], [2, 1]
+        return lax.reduce_window(x, 3.0, lax.add, *geometry), lax.reduce_window((x, x), (1.0, 2.0), both, *geometry)
+
+    assert_as_jax(pooled, np.arange(20.0).reshape(4, 5))

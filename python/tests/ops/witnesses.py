@@ -36,20 +36,8 @@ def test_reduce_window():
     assert_stablehlo(body, [np.ones((1, 64, 64, 1), "f2"), np.float16(0)], np.full((1, 1, 1, 1), 4096, "f2"))
 
 
-def test_scan():
-    assert_as_jax(jnp.cumsum, np.arange(5, dtype="u4"))
-
-
-def test_sort():
-    assert_as_jax(jnp.argsort, normal(1_000_000))
-
-
 def test_tiny_floats():
     assert_as_jax(lambda x: x.astype("f2"), np.array([0, 1, -3, 2.5]).astype(jnp.float8_e5m2))
-
-
-def test_top_k():
-    assert_as_jax(lambda x: lax.top_k(x, 2), np.uint8([[1, 200, 200, 3]] * 2), ranks=2)
 
 
 def test_loop_results():

@@ -5,6 +5,7 @@ use crate::{
     tensor::{Operand, Output},
 };
 use manifest::{Combiner, ElementType};
+use products::CompensatedSum;
 
 /// A sum of doubles has no wider type, so only this many terms are added one after another.
 const TERMS_IN_A_BLOCK: usize = 128;
@@ -43,28 +44,6 @@ fn scan_rows<T: Number>(
             *total = combine(*total, value.widen());
             *folded = T::narrow(*total);
         }
-    }
-}
-
-/// A sum in two parts, whose error does not grow with its length. It never falls when a term is positive.
-#[derive(Clone, Copy, Default)]
-struct CompensatedSum {
-    earlier_blocks: f64,
-    this_block: f64,
-}
-
-impl CompensatedSum {
-    fn add(&mut self, term: f64) -> f64 {
-        self.this_block += term;
-        self.earlier_blocks + self.this_block
-    }
-
-    /// The next block starts from what rounding has lost here (Knuth's two-sum).
-    fn end_block(&mut self) {
-        let total = self.earlier_blocks + self.this_block;
-        let taken = total - self.earlier_blocks;
-        let lost = (self.earlier_blocks - (total - taken)) + (self.this_block - taken);
-        *self = Self { earlier_blocks: total, this_block: if lost.is_finite() { lost } else { 0.0 } };
     }
 }
 

@@ -1,6 +1,9 @@
 //! Cuts a share of a product into blocks, so that the tables of offsets and the copies stay small.
 
-use crate::nest::{LEFT, Nest, RESULT, RIGHT, Share};
+use crate::{
+    compensated::CompensatedSum,
+    nest::{LEFT, Nest, RESULT, RIGHT, Share},
+};
 use manifest::ElementType;
 use std::{cell::RefCell, ops::Range};
 
@@ -21,8 +24,8 @@ pub struct Block {
 
 const MOST_BATCHES: usize = 1024;
 const MOST_ROWS: usize = 768;
-/// In a longer sum of f32, the sums of the blocks are added in f64.
-const LONGEST_SINGLE_SUM: usize = 1 << 15;
+/// In a longer sum of floats, the sums of the blocks are added with more digits than the result has.
+const LONGEST_PLAIN_SUM: usize = 1 << 15;
 /// In a longer one still the blocks are small too, since equal terms err the same way in each.
 const LONGEST_SUM_OF_LARGE_BLOCKS: usize = 1 << 20;
 const SMALL_BLOCK_TERMS: usize = 512;
@@ -35,7 +38,8 @@ pub fn pieces(whole: Range<usize>, most: usize, unit: usize) -> impl Iterator<It
 
 pub fn for_each_block(nest: &Nest, share: Share, [most_columns, most_terms]: [usize; 2], mut work: impl FnMut(&Block)) {
     let ([batches, rows, columns], starts) = (nest.part(share), nest.tensors.map(|tensor| tensor.start));
-    let is_long = nest.terms.count() > LONGEST_SINGLE_SUM && nest.tensors[RESULT].element == ElementType::F32;
+    let element = nest.tensors[RESULT].element;
+    let is_long = nest.terms.count() > LONGEST_PLAIN_SUM && matches!(element, ElementType::F32 | ElementType::F64);
     let most_terms =
         if is_long && nest.terms.count() > LONGEST_SUM_OF_LARGE_BLOCKS { SMALL_BLOCK_TERMS } else { most_terms };
     let (terms, mut block, mut totals) =
@@ -50,10 +54,15 @@ pub fn for_each_block(nest: &Nest, share: Share, [most_columns, most_terms]: [us
                     block.terms = [LEFT, RIGHT].map(|it| nest.terms.offsets(it, terms.clone()));
                     block.adds = terms.start > 0 && !is_long;
                     work(&block);
-                    if is_long {
-                        block.carry(&mut totals, terms.end == nest.terms.count());
+                    match element {
+                        ElementType::F32 if is_long => {
+                            block.carry(&mut totals, |total, sum: f32| total.add(sum.into()) as f32)
+                        }
+                        ElementType::F64 if is_long => block.carry(&mut totals, CompensatedSum::add_block),
+                        _ => {}
                     }
                 }
+                totals.clear();
             }
         }
     }
@@ -65,21 +74,18 @@ impl Block {
         Self { starts, batches: Default::default(), rows, columns, terms, adds: false }
     }
 
-    /// Adds the results, which are f32, to `totals`, and gives them those. After the last terms, `totals` is empty.
-    fn carry(&self, totals: &mut Vec<f64>, is_last: bool) {
-        totals.resize(self.batches[RESULT].len() * self.rows[1].len() * self.columns[1].len(), 0.0);
+    /// `add` takes each result, which is a `T`, into its total, and gives what replaces it.
+    fn carry<T: Copy>(&self, totals: &mut Vec<CompensatedSum>, add: impl Fn(&mut CompensatedSum, T) -> T) {
+        totals
+            .resize(self.batches[RESULT].len() * self.rows[1].len() * self.columns[1].len(), CompensatedSum::default());
         let rows = (0..self.batches[RESULT].len())
-            .flat_map(|batch| self.rows[1].iter().map(move |row| self.start::<f32>(RESULT, batch).wrapping_add(*row)));
+            .flat_map(|batch| self.rows[1].iter().map(move |row| self.start::<T>(RESULT, batch).wrapping_add(*row)));
         for (row, totals) in rows.zip(totals.chunks_exact_mut(self.columns[1].len())) {
             for (column, total) in self.columns[1].iter().zip(totals) {
                 // SAFETY: the offsets are the block's, and its results have just been written.
                 let result = unsafe { &mut *row.add(*column) };
-                *total += f64::from(*result);
-                *result = *total as f32;
+                *result = add(total, *result);
             }
-        }
-        if is_last {
-            totals.clear();
         }
     }
 

@@ -8,6 +8,7 @@
 //! - The order of each sum depends on the shapes and the CPU, never on how many workers share the product.
 
 // Each paragraph imports only from those above it.
+mod compensated;
 mod nest;
 mod word;
 
@@ -30,4 +31,5 @@ mod choice;
 mod tests;
 
 pub use choice::{InstructionSet, multiply};
+pub use compensated::CompensatedSum;
 pub use nest::{Share, Tensor};

@@ -1,0 +1,19 @@
+// No trip copies the array that it updates.
+// CHECK-LABEL: main.plan
+// CHECK: = while
+// CHECK-NOT: copy
+// CHECK: = {{.*}}update
+// CHECK-NOT: copy
+func.func @main(%x: tensor<64x100xf32>, %row: tensor<1x100xf32>, %trips: tensor<i32>) -> tensor<64x100xf32> {
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %end:2 = stablehlo.while(%trip = %zero, %table = %x) : tensor<i32>, tensor<64x100xf32> cond {
+    %more = stablehlo.compare LT, %trip, %trips : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.add %trip, %one : tensor<i32>
+    %new = stablehlo.dynamic_update_slice %table, %row, %trip, %zero : (tensor<64x100xf32>, tensor<1x100xf32>, tensor<i32>, tensor<i32>) -> tensor<64x100xf32>
+    stablehlo.return %next, %new : tensor<i32>, tensor<64x100xf32>
+  }
+  return %end#1 : tensor<64x100xf32>
+}
