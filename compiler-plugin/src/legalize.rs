@@ -184,6 +184,7 @@ pub fn after_conversion(module: &mut Module) -> Result {
 
     // Barriers, last, since the steps above would take each for a second name of its buffer.
     many_results::join(module.op());
+    cure(module, "dynamic_loops", dynamic_loops::unpack_carried_tensors);
     cure(module, "branch_merge", branch_merge::pad);
     unknown::declare(module.op())?;
     module.op().walk().for_each(Op::lead_with_innermost_line);

@@ -15,6 +15,7 @@ WITNESSES = {
     "broadcast": "test_math.py::test_a_broadcast_that_only_permutes",
     "complex_fill": "test_math.py::test_complex128_fills",
     "double_sum": "test_accuracy.py::test_long_sums_of_dynamic_shapes_add_up",
+    "dynamic_loops": "witnesses.py::test_dynamic_loops",
     "dynamic_slice": "test_indexing.py::test_indices_of_every_type_are_clamped_or_dropped",
     "float_to_integer": "test_math.py::test_conversion_to_integers_saturates",
     "gather": "witnesses.py::test_gather",

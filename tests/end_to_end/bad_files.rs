@@ -126,7 +126,7 @@ fn bad_modules_and_flags_get_a_plain_message() {
         (module[..module.len() / 2].to_vec(), "truncated"),
         (Vec::new(), "not a vmfb"),
         (sum_program(2).into_bytes(), "not a vmfb"),
-        (edited(b"{\"version\":3", b"{\"version\":9"), "upgrade iree-collectives"),
+        (edited(b"{\"version\":4", b"{\"version\":9"), "upgrade iree-collectives"),
         (edited(b"hal.channel.create", b"hal.channel.crease"), "unsupported IREE release"),
     ] {
         sandbox.write("m.vmfb", contents);

@@ -78,7 +78,8 @@ fn axes_of_length_one_may_be_left_out_of_inputs() {
 
 #[test]
 fn a_dynamic_result_takes_the_shape_that_the_program_gives() {
-    let sandbox = prepared(0, &identity("tensor<?xf32>"));
+    let sandbox = Sandbox::on(Pipeline::Fallback);
+    sandbox.compile(&identity("tensor<?xf32>"));
     sandbox.save("x.npy", &[Array::f32(&[2, 4, 5], |offset| offset)]);
     sandbox.run_rank(2, "--ranks 4 --steps 2 --step-arg each=x.npy --result each=y.npy").assert_success();
     assert_eq!(sandbox.load("y.npy"), sandbox.load("x.npy"));

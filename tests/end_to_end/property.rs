@@ -46,8 +46,8 @@ fn check_module(seed: usize) {
         &format!("{}\nreturn {} : {}", ops.join("\n"), names.join(", "), results.join(", ")),
     );
 
-    let is_dynamic = operands.iter().any(|tensor| tensor.contains('?'));
-    let sandbox = Sandbox::on(if is_dynamic { Pipeline::Fallback } else { Pipeline::chosen() });
+    let can_be_native = draws.iter().all(|draw| draw.can_be_native(ranks));
+    let sandbox = Sandbox::on(if can_be_native { Pipeline::chosen() } else { Pipeline::Fallback });
     let flags = format!("--iree-opt-level=O{}", seed % 4);
     let compiled = sandbox.try_compile(&program, &flags);
     assert!(compiled.status.success(), "seed {seed}, {flags}: {:.1500}\n{program}", compiled.stderr);

@@ -160,6 +160,20 @@ impl Draw {
         TensorType { element, shape }.to_string()
     }
 
+    /// Native code needs static shapes. The parts that a region folds have one only if all ranks have as many.
+    pub fn can_be_native(&self, ranks: usize) -> bool {
+        use Computation::*;
+        let Collective { op, process_groups: groups, operand_shape, result_element, .. } = &self.collective;
+        let is_folded = match computation_of(*op) {
+            Some(Xor | Subtract | DoubleAndAdd) => true,
+            Some(And | Or) => *result_element != Bool,
+            Some(Multiply) => is_complex(*result_element),
+            _ => false,
+        };
+        let is_even = groups.iter().all(|group| group.len() * groups.len() == ranks);
+        !self.dynamic.contains(&true) && (is_even || !is_folded || operand_shape.contains(&0))
+    }
+
     pub fn operand_type(&self) -> String {
         self.tensor(self.element, &self.collective.operand_shape)
     }

@@ -155,11 +155,8 @@ impl Sandbox {
         self.write("m.mlir", program);
         let mut command = self.command(installed("iree-collectives-compile"));
         command.args(["m.mlir", "-o", "m.vmfb"]).args(flags.split_whitespace());
-        if flags.contains("--compile-to") {
-            return self.run(command.env_remove("IREE_COLLECTIVES_CODEGEN"));
-        }
         let outcome = self.run(&mut command);
-        if outcome.status.success() {
+        if outcome.status.success() && !flags.contains("--compile-to") {
             self.pipeline.assert_made(&self.path("m.vmfb"));
         }
         outcome

@@ -2,7 +2,7 @@
 // CHECK-LABEL: main.translate
 // CHECK: = reduce {{.*}} by maximum
 // CHECK: = reduce {{.*}} by selection
-// CHECK: = reduce {{.*}} by ordered
+// CHECK: = reduce {{.*}} in order
 func.func @main(%x: tensor<100xi32>, %start: tensor<i32>) -> (tensor<i32>, tensor<i32>, tensor<i32>) {
   %plain = stablehlo.reduce(%x init: %start) applies stablehlo.maximum across dimensions = [0] : (tensor<100xi32>, tensor<i32>) -> tensor<i32>
   %greatest = stablehlo.reduce(%x init: %start) across dimensions = [0] : (tensor<100xi32>, tensor<i32>) -> tensor<i32>

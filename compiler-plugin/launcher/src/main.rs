@@ -70,7 +70,8 @@ fn run() -> Result<ExitCode> {
     }
     if arguments.has("compile-to") {
         // Native code has none of the phases that this asks to see.
-        command.env("IREE_COLLECTIVES_CODEGEN", env::var_os("IREE_COLLECTIVES_CODEGEN").unwrap_or("iree".into()));
+        let chosen = env::var_os("IREE_COLLECTIVES_CODEGEN").filter(|pipeline| !pipeline.is_empty());
+        command.env("IREE_COLLECTIVES_CODEGEN", chosen.unwrap_or("iree".into()));
     } else if arguments.only_want_a_vmfb_on_standard_output() {
         command.env("IREE_COLLECTIVES_VMFB_TO_STDOUT", "1");
     }

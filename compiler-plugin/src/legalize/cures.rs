@@ -9,6 +9,7 @@ pub mod branch_merge;
 pub mod broadcast;
 pub mod complex_fill;
 pub mod double_sum;
+pub mod dynamic_loops;
 pub mod dynamic_slice;
 pub mod float_to_integer;
 pub mod gather;

@@ -1,6 +1,9 @@
 //! MLIR's values and types, as the code generator's.
 
-use crate::ir::{self, Diagnostic, Op};
+use crate::{
+    ir::{self, Diagnostic, Op},
+    placeholder::Placeholder,
+};
 use codegen::{Builder, Element, Type, Value};
 use melior::ir::ValueLike;
 
@@ -19,7 +22,10 @@ pub struct Described {
 pub type Parts = Vec<Value>;
 
 pub fn obstacle(op: Op) -> Diagnostic {
-    op.error("has no native code")
+    match Placeholder::of(op) {
+        Some(Placeholder::GroupSize { .. }) => op.error("has no native code for groups of unequal or unknown sizes"),
+        _ => op.error("has no native code"),
+    }
 }
 
 /// `value` is one of the op's.

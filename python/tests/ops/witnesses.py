@@ -6,12 +6,31 @@ import pytest
 from checks import assert_as_jax, assert_stablehlo, normal, region
 from jax import lax
 
+import iree_collectives
+
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 def test_bitcast():
     x = normal(3, dtype="c8")
     assert_stablehlo("%y = stablehlo.bitcast_convert %a : ($a) -> $y", [x], x)
+
+
+def test_dynamic_loops():
+    """Rank 2 is alone in its group, so the loop that folds the others' parts takes no trip."""
+    dynamic, rows, words = "tensor<?x?xi32>", "tensor<3x7xf64>", "tensor<2x3x33xui64>"
+    text = f"""func.func @main(%a: {dynamic}, %b: tensor<9x7xf64>, %c: {words}) -> ({dynamic}, {rows}, {words}) {{
+      %x = "stablehlo.collective_permute"(%a) {{source_target_pairs = dense<[[0, 1], [2, 2]]> : tensor<2x2xi64>}}
+        : ({dynamic}) -> {dynamic}
+      %y = "stablehlo.reduce_scatter"(%b) {region("minimum", "f64")}
+        {{scatter_dimension = 0, replica_groups = dense<[[0, 2, 1]]> : tensor<1x3xi64>}} : (tensor<9x7xf64>) -> {rows}
+      %z = "stablehlo.all_reduce"(%c) {region("and", "ui64")}
+        {{replica_groups = dense<[[2, -1], [1, 0]]> : tensor<2x2xi64>}} : ({words}) -> {words}
+      return %x, %y, %z : {dynamic}, {rows}, {words}
+    }}"""
+    c = np.arange(594, dtype="u8").reshape(3, 2, 3, 33)
+    *_, found = iree_collectives.compile(text)(np.ones((3, 5, 7), "i4"), np.ones((3, 9, 7)), c)
+    np.testing.assert_array_equal(found, [c[0] & c[1], c[0] & c[1], c[2]])
 
 
 def test_gather():
