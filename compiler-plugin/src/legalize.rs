@@ -149,7 +149,7 @@ pub fn before_conversion(module: &mut Module) -> Result {
         rewrite(module, &[product::REWRITE])?;
         rewrite(module, &[double_sum::REWRITE])?;
     }
-    rewrite(module, &[narrow_rounding::REWRITE])?;
+    rewrite(module, &[equal_products::REWRITE, fold_order::REWRITE, narrow_rounding::REWRITE])?;
     refusals::check(module.op())?;
     origins.explain_later_errors(module.op());
     module.run(SIMPLIFY)?;

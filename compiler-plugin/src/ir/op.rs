@@ -11,6 +11,16 @@ use melior::{
 use mlir_sys as sys;
 use std::{cell::RefCell, fmt::Display, iter::successors, mem::ManuallyDrop};
 
+const COMMUTATIVE: [&str; 7] = [
+    "stablehlo.add",
+    "stablehlo.multiply",
+    "stablehlo.minimum",
+    "stablehlo.maximum",
+    "stablehlo.and",
+    "stablehlo.or",
+    "stablehlo.xor",
+];
+
 pub type Value<'c> = melior::ir::Value<'c, 'c>;
 
 /// What has been erased, and is kept until no handle to it can be left.
@@ -353,10 +363,13 @@ impl<'c> Block<'c> {
     pub fn binary_op(self) -> Option<String> {
         let ([combine, returned], [left, right]) = (&self.ops()[..], &self.arguments()[..]) else { return None };
         let (name, operands) = (combine.name(), combine.operands());
-        let commutes =
-            ["add", "multiply", "minimum", "maximum", "and", "or", "xor"].map(|it| format!("stablehlo.{it}"));
-        let is_on_both = operands == [*left, *right] || (operands == [*right, *left] && commutes.contains(&name));
+        let is_on_both = operands == [*left, *right] || (operands == [*right, *left] && COMMUTATIVE.contains(&&*name));
         (is_on_both && returned.operands() == combine.results()).then_some(name)
+    }
+
+    /// Whether it is one op that takes its two arguments in either order.
+    pub fn commutes(self) -> bool {
+        self.binary_op().is_some_and(|name| COMMUTATIVE.contains(&&*name))
     }
 }
 

@@ -173,6 +173,19 @@ def test_a_reducer_of_your_own_settles_ties_in_order(is_better, expected):
     )
 
 
+def test_several_axes_of_a_dynamic_shape_are_folded_in_order():
+    body = """%turned = stablehlo.transpose %a, dims = [0, 2, 1] : ($a) -> tensor<?x5x4xi32>
+    %y = stablehlo.reduce(%turned init: %b) across dimensions = [2, 1] : (tensor<?x5x4xi32>, $b) -> $y
+      reducer(%old: $b, %new: $b) {
+        %is_empty = stablehlo.compare EQ, %old, %b : ($b, $b) -> tensor<i1>
+        %first = stablehlo.select %is_empty, %new, %old : tensor<i1>, $b
+        stablehlo.return %first : $b
+      }"""
+    x = np.zeros((3, 4, 5), "i4")
+    x[:, 0, 3], x[:, 2, 1] = 7, 9
+    assert_stablehlo(body, [x, np.int32(0)], np.int32([9, 9, 9]), is_dynamic=True)
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize(
     ("fold", "expected"),

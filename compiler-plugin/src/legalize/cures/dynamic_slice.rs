@@ -1,5 +1,5 @@
 //! Gives `dynamic_slice` wide, signed starts. IREE reads an unsigned one with its top bit set as negative,
-//! and a narrow negative one as positive.
+//! and a narrow negative one as positive. It crashes on a slice of a scalar, which has none.
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
@@ -7,6 +7,9 @@ pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo
 
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let mut operands = op.tensors();
+    if operands.len() == 1 {
+        return Some(operands);
+    }
     let index = operands.get(1).filter(|_| op.is_plain())?.element();
     (index.kind == Kind::Unsigned || index.bits < 32).then_some(())?;
     for start in &mut operands[1..] {

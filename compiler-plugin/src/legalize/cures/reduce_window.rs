@@ -1,6 +1,6 @@
 //! Pooling. IREE gets a `reduce_window` only without padding, which it mistakes for a scan's, without
 //! elements that no window reaches, and with a sum, a maximum or a minimum: its product of a window is 0.
-//! Sums of narrow floats accumulate in f32, as in XLA.
+//! It refuses a padded window of one element. Sums of narrow floats accumulate in f32, as in XLA.
 
 use crate::{
     ir::{Op, Rewrite, Tensor},
@@ -16,7 +16,8 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     let is_narrow_sum =
         result.element().is_narrow_float() && body.binary_op().is_some_and(|name| name == "stablehlo.add");
     let is_pooling = ["add", "maximum", "minimum"].iter().any(|it| body.binary_op() == Some(format!("stablehlo.{it}")));
-    let is_lifted = body.can_lift() && (!is_pooling || inputs[0].element() != result.element());
+    let is_lifted = body.can_lift()
+        && (!is_pooling || window.lengths.iter().all(|length| *length == 1) || inputs[0].element() != result.element());
     let (covered, is_padded) =
         (window.covered(&result.shape()), op.attribute("padding").or(op.attribute("base_dilations")).is_some());
     (is_narrow_sum || is_lifted || is_padded || covered != inputs[0].shape()).then_some(())?;
