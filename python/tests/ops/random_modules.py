@@ -148,6 +148,25 @@ def update(draw, x):
 
 
 @step(weight=2)
+def update_a_stack(draw, x):
+    """As under `vmap`: one member's row is taken of what is computed from a stack, before or after that is updated."""
+    block, shape = draw.block, (2, *x.shape)
+
+    def stack():
+        return block.concatenate([block.reshape(draw.like(x), (1, *x.shape)) for _ in range(2)], 0)
+
+    def row(stacked):
+        first = draw.choose.randrange(2)
+        return block.reshape(block.slice(stacked, [slice(first, first + 1), *[slice(None)] * len(x.shape)]), x.shape)
+
+    old, other = stack(), stack()
+    sizes = [draw.choose.randint(1, length) for length in shape]
+    part = block.dynamic_slice(other, [draw.index(length) for length in shape], sizes)
+    new = block.update(old, part, [draw.index(length) for length in shape])
+    return [row(new), row(block.binary("subtract", old, other))]
+
+
+@step(weight=2)
 def fold(draw, x):
     """Some of these neither commute nor associate."""
     start = draw.block.constant(draw.choose.choice([0, 0, 5]))

@@ -51,6 +51,15 @@ def test_an_array_is_read_before_it_is_updated_in_a_loop_or_a_branch():
     assert_as_jax(lambda table: lax.scan(step, (table, table[:40]), jnp.arange(50) * 7 % 61), integers(100))
 
 
+def test_a_row_is_taken_of_what_is_computed_from_an_array_after_that_is_updated():
+    def work(x, y, at):
+        old, other = jnp.stack([x, y]), jnp.stack([y, y])
+        new = lax.dynamic_update_slice(old, lax.dynamic_slice(other, (at, at, at), (2, 1, 9)), (at, at + 1, at))
+        return (old - other)[0], new[1]
+
+    assert_as_jax(work, integers(30, 30), integers(30, 30, seed=1), np.int32(3))
+
+
 def test_a_long_loop_body_is_cut_into_functions():
     def step(state, x):
         scalars, array = state
