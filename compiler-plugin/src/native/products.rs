@@ -20,14 +20,16 @@ pub fn translate(builder: &mut Builder, op: Op, operands: [Value; 2], result: &T
     let loops = [&kept[..first_term], &terms, &kept[first_term..]].concat();
 
     let shape = Vec::from_iter(loops.iter().map(length));
-    let factors = [(0, &left), (1, &right)].map(|(side, stored)| {
+    let mut factor = |operand, stored: &[usize], axis_and_step: fn(&Loop) -> (Option<usize>, usize)| {
         let mut view = View::along(stored.iter().map(|_| None), loops.len());
-        for (steps, it) in view.steps.iter_mut().zip(&loops) {
-            [it.left, it.right][side].into_iter().for_each(|axis| steps[axis] = [it.step, 1][side] as i64);
+        for (steps, (axis, step)) in view.steps.iter_mut().zip(loops.iter().map(axis_and_step)) {
+            axis.into_iter().for_each(|axis| steps[axis] = step as i64);
         }
-        let operand = builder.reshape(operands[side], stored);
+        let operand = builder.reshape(operand, stored);
         builder.view(operand, view, &shape)
-    });
+    };
+    let factors =
+        [factor(operands[0], &left, |it| (it.left, it.step)), factor(operands[1], &right, |it| (it.right, 1))];
     let (products, zero) = (builder.apply(ScalarOp::Multiply, &factors), builder.scalar(result.element, 0));
     let total = builder.reduce_by(ScalarOp::Add, products, zero, &Vec::from_iter(first_term..first_term + terms.len()));
     Some(builder.reshape(total, &result.shape))

@@ -1,6 +1,9 @@
 //! Ops that move elements to places that are known now.
 
-use super::values::{Described, Parts};
+use super::{
+    arithmetic,
+    values::{Described, Parts},
+};
 use crate::{
     ir::{Edges, Op},
     legalize::Window,
@@ -13,9 +16,8 @@ pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], 
     let view = match name {
         "constant" => return constant(builder, op, result),
         "iota" => {
-            let (real, zero) =
-                (builder.iota(*element, shape, op.integer("iota_dimension")? as usize), builder.scalar(*element, 0));
-            return Some([real, builder.spread(zero, shape)][..result.parts().len()].to_vec());
+            let real = builder.iota(*element, shape, op.integer("iota_dimension")? as usize);
+            return Some(arithmetic::convert(builder, &[real], result));
         }
         "get_dimension_size" => {
             let length = builder[operands[0][0]].shape[op.integer("dimension")? as usize];
@@ -32,16 +34,11 @@ pub fn translate(builder: &mut Builder, op: Op, name: &str, operands: &[Parts], 
                 .collect();
         }
         "pad" => {
-            let lists = [
-                op.signed_list("edge_padding_low")?,
-                op.signed_list("edge_padding_high")?,
-                op.signed_list("interior_padding")?,
-            ];
-            let edges = Vec::from_iter((0..rank).map(|it| Edges {
-                low: lists[0][it],
-                high: lists[1][it],
-                interior: lists[2][it] as usize,
-            }));
+            let [low, high, interior] =
+                ["edge_padding_low", "edge_padding_high", "interior_padding"].map(|it| op.signed_list(it));
+            let each = low?.into_iter().zip(high?).zip(interior?);
+            let edges =
+                Vec::from_iter(each.map(|((low, high), interior)| Edges { low, high, interior: interior as usize }));
             return Some(
                 operands[0].iter().zip(&operands[1]).map(|(part, fill)| pad(builder, *part, *fill, &edges)).collect(),
             );

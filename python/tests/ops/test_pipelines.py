@@ -59,7 +59,8 @@ def test_the_batch_norm_ops_agree_with_their_definition_and_its_gradient(only_na
     arguments = [normal(4, 3, 5), normal(3, seed=1), normal(3, seed=2), normal(4, 3, 5, seed=3)]
     output, pull_back = jax.vjp(normalize, *arguments[:3])
     settings = "{epsilon = 0.125 : f32, feature_index = 1 : i64}"
-    ops = f"""%out, %mean, %variance = "stablehlo.batch_norm_training"(%a, %b, %c) {settings} : ($a, $b, $b) -> ($a, $b, $b)
+    ops = f"""%out, %mean, %variance = "stablehlo.batch_norm_training"(%a, %b, %c) {settings}
+        : ($a, $b, $b) -> ($a, $b, $b)
       %again = "stablehlo.batch_norm_inference"(%a, %b, %c, %mean, %variance) {settings} : ($a, $b, $b, $b, $b) -> $a
       %of_x, %of_scale, %of_offset = "stablehlo.batch_norm_grad"(%a, %b, %mean, %variance, %d) {settings}
         : ($a, $b, $b, $b, $a) -> ($a, $b, $b)

@@ -184,7 +184,8 @@ impl Services<'_> {
                 Work::Exchange(ref transfer) => {
                     let has_root = matches!(transfer.kind, manifest::Kind::Broadcast | manifest::Kind::Reduce);
                     let [sent, received] = transfer.counts.map(|count| count * transfer.scalar.bytes());
-                    let (send, recv) = (tensors.read(0, sent), tensors.bytes(1 + usize::from(has_root), received));
+                    let result = if has_root { 2 } else { 1 };
+                    let (send, recv) = (tensors.read(0, sent), tensors.bytes(result, received));
                     groups.exchange(transfer, has_root.then(|| root(1)), location, send, recv)?;
                 }
                 Work::ReplicaId => tensors.bytes(0, 4).copy_from_slice(&(groups.replica() as u32).to_ne_bytes()),
