@@ -6,11 +6,13 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import IO
 
 from . import _native
 from ._native import Error
@@ -20,6 +22,17 @@ _LAUNCHER = "iree-collectives-compile"
 _MOST_LINES, _LONGEST_LINE = 10, 800
 _DISTRIBUTIONS = ("iree-collectives", "iree-base-compiler", "jax", "jaxlib")
 _VARIABLES = ("IREE_COLLECTIVES_CODEGEN", "IREE_COLLECTIVES_WITHOUT", "IREE_LOAD_PLUGINS", "XLA_FLAGS")
+# A terminal, a launcher or a scheduler sends these to every process, such as to warn of preemption.
+_SENT_TO_WHOLE_JOBS = (
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+    signal.SIGXCPU,
+)
 # A cache would miss what these flags write or show, and changes to the files that they name.
 _TOUCHES_FILES = re.compile(r"^@|/|dump|print|timing|statistics|file|path|spec|plugin|librar|import|export")
 
@@ -64,13 +77,41 @@ def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool 
     with open(os.memfd_create("source"), "w+b") as given:
         given.write(source)
         given.seek(0)
-        done = subprocess.run([launcher, "-", "-o", "-", *flags], stdin=given, capture_output=True, check=False)
-    if done.returncode != 0:
-        lines = done.stderr.decode(errors="replace").splitlines()[:_MOST_LINES]
+        status, vmfb, said = _run_undisturbed([launcher, "-", "-o", "-", *flags], given)
+    # While SIGCHLD is ignored, the status is 0 whatever has happened.
+    damage = _damage_in(vmfb) if status == 0 else None
+    if status != 0 or damage:
+        lines = said.decode(errors="replace").splitlines()[:_MOST_LINES] or [damage or f"its status was {status}"]
         shown = ["compilation failed:", *(line[:_LONGEST_LINE] for line in lines)]
         shown += [_keep_input(source, launcher, flags)] if is_last_try else []
         raise Error("\n".join(shown))
-    return done.stdout
+    return vmfb
+
+
+def _run_undisturbed(command: list[str], given: IO[bytes]) -> tuple[int, bytes, bytes]:
+    """The command ends with this process or at an exception here, and at no signal that this process survives."""
+    variables = os.environ | {"IREE_COLLECTIVES_PARENT": str(os.getpid())}
+    # A child inherits the mask.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SENT_TO_WHOLE_JOBS)
+    try:
+        child = subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=variables)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with child:
+        try:
+            output, errors = child.communicate()
+        except BaseException:
+            child.kill()
+            raise
+    return child.returncode, output, errors
+
+
+def _damage_in(vmfb: bytes) -> str | None:
+    try:
+        _native.Module("the compiler's output", vmfb)
+    except Error as error:
+        return str(error)
+    return None
 
 
 def _keep_input(source: bytes, launcher: str, flags: Sequence[str]) -> str:

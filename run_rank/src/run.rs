@@ -13,7 +13,7 @@ use crate::{
     steps::{Pause, Plan, Preemption},
     streams::Streams,
 };
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use engine::{Engine, RankProfile};
 use files::StagedFile;
 use hal::{Function, Job, Module, Patience, Program, Rank, SessionOptions};
@@ -188,6 +188,8 @@ fn choose_function<'a>(module: &'a Module, options: &Options) -> Result<&'a Func
 
 /// `None` leaves the count to the module and the launcher.
 fn rank_count(job: &Job, options: &Options, module: &Module) -> Result<Option<usize>> {
+    shards::refuse_text_order("--inputs", &options.inputs)?;
+    shards::refuse_text_order("--outputs", &options.outputs)?;
     let sources = [
         ("--ranks", options.ranks.map(usize::from)),
         ("--inputs", shards::listed(&options.inputs)),
@@ -197,6 +199,12 @@ fn rank_count(job: &Job, options: &Options, module: &Module) -> Result<Option<us
     if let Some((first, ranks)) = counts.next() {
         for (flag, count) in counts {
             ensure!(count == ranks, "{first} is for {ranks} ranks, but {flag} lists {count} files");
+        }
+        if let Some(needed) = module.ranks().filter(|needed| *needed != ranks && options.ranks.is_none()) {
+            let name = module.name();
+            bail!(
+                "{name} needs {needed} ranks, but {first} lists {ranks}; give every process each rank's file, or a pattern with {{rank}}"
+            );
         }
         return Ok(Some(ranks));
     }

@@ -108,6 +108,71 @@ fn one_ranks_missing_file_ends_the_job_with_one_message() {
     assert!(outcome.elapsed.as_secs() < 10 && !sandbox.path("out0.npy").exists());
 }
 
+fn replaced(bytes: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
+    let at = bytes.windows(from.len()).rposition(|window| window == from).unwrap();
+    [&bytes[..at], to, &bytes[at + from.len()..]].concat()
+}
+
+/// With the checksum of its first entry made right, in the directory at the archive's end.
+fn resealed(vmfb: Vec<u8>) -> Vec<u8> {
+    let mut archive = zip::ZipArchive::new(std::io::Cursor::new(&vmfb)).unwrap();
+    let entry = archive.by_index_raw(0).unwrap();
+    let checksum = crc32fast::hash(&vmfb[entry.data_start() as usize..][..entry.size() as usize]);
+    replaced(&vmfb, &entry.crc32().to_le_bytes(), &checksum.to_le_bytes())
+}
+
+#[test]
+fn a_module_with_zeros_in_any_part_is_refused() {
+    let (tensor, weights) = ("tensor<3000xf32>", Vec::from_iter((1..=3000).map(|it| it as f32)));
+    let body = format!(
+        "%c = stablehlo.constant dense<{weights:?}> : {tensor}\n%y = stablehlo.add %arg0, %c : {tensor}\nreturn %y : {tensor}"
+    );
+    let sandbox = prepared(0, &program::module(1, &[tensor], &[tensor], &body));
+    let module = fs::read(sandbox.path("m.vmfb")).unwrap();
+    for start in (0..module.len()).step_by(4096) {
+        let mut damaged = module.clone();
+        damaged[start..].iter_mut().take(4096).for_each(|byte| *byte = 0);
+        sandbox.write("m.vmfb", damaged);
+        sandbox.run_rank(0, "--describe").assert_error(&["m.vmfb", "damaged"]);
+    }
+}
+
+/// No CPU has both.
+#[test]
+fn a_module_that_needs_a_rare_feature_is_refused() {
+    let sandbox = prepared(2, &sum_program(2));
+    let flags = "--iree-llvmcpu-target-cpu=x86-64 --iree-llvmcpu-target-cpu-features=+avxifma,+xop";
+    sandbox.try_compile(&sum_program(2), flags).assert_success();
+    let lacked = if is_x86_feature_detected!("avxifma") { "xop" } else { "avxifma" };
+    sandbox.run_shards(0, "").assert_error(&["this CPU lacks", lacked]);
+}
+
+#[test]
+fn shard_files_in_the_order_of_a_glob_are_refused() {
+    let sandbox = prepared(12, &sum_program(12));
+    let listed = |stem: &str, numbers: [usize; 12]| numbers.map(|number| format!("{stem}{number}.npy")).join(" ");
+    // The second is the order in most locales.
+    for numbers in [[0, 1, 10, 11, 2, 3, 4, 5, 6, 7, 8, 9], [0, 10, 11, 1, 2, 3, 4, 5, 6, 7, 8, 9]] {
+        let inputs = format!("--inputs {} --outputs out{{rank}}.npy", listed("in", numbers));
+        sandbox.run_rank(0, &inputs).assert_error(&["--inputs", "in10.npy", "'in{rank}.npy'"]);
+        let outputs = format!("--inputs in{{rank}}.npy --outputs {}", listed("out", numbers));
+        sandbox.run_rank(0, &outputs).assert_error(&["--outputs", "out10.npy"]);
+    }
+    let reversed = listed("in", std::array::from_fn(|rank| 11 - rank));
+    sandbox.run_rank(0, &format!("--inputs {reversed} --outputs out{{rank}}.npy")).assert_success();
+    sandbox.assert_shards(12, |_| sum_over(0..12));
+}
+
+#[test]
+fn a_list_of_one_file_for_several_ranks_is_named_as_the_cause() {
+    let sandbox = prepared(2, &sum_program(2));
+    sandbox.run_rank(2, "--inputs in0.npy --outputs out0.npy").assert_error(&[
+        "needs 2 ranks",
+        "--inputs lists 1",
+        "{rank}",
+    ]);
+}
+
 #[test]
 fn bad_modules_and_flags_get_a_plain_message() {
     let mut sandbox = prepared(2, &sum_program(2));
@@ -118,10 +183,7 @@ fn bad_modules_and_flags_get_a_plain_message() {
     sandbox.pipeline = Pipeline::Iree;
     sandbox.compile(&sum_program(2));
     let module = fs::read(sandbox.path("m.vmfb")).unwrap();
-    let edited = |from: &[u8], to: &[u8]| {
-        let at = module.windows(from.len()).position(|window| window == from).unwrap();
-        [&module[..at], to, &module[at + from.len()..]].concat()
-    };
+    let edited = |from: &[u8], to: &[u8]| resealed(replaced(&module, from, to));
     for (contents, phrase) in [
         (module[..module.len() / 2].to_vec(), "truncated"),
         (Vec::new(), "not a vmfb"),

@@ -58,9 +58,18 @@ impl Library {
         std::mem::take(&mut self.constants)
     }
 
-    /// At most `most` LLVM modules of about one size, which can be compiled side by side and then linked.
-    pub fn modules(&self, target: &Target, most: usize) -> Vec<String> {
+    /// How many modules it is worth. The machine code depends on that, so the number of cores must not decide it.
+    /// Each costs a process on a host with few cores, so their number grows only as the root of the size.
+    pub fn parts(&self) -> usize {
         let bytes: usize = self.functions.iter().map(|function| function.1.len()).sum();
+        match bytes / FEWEST_BYTES_IN_A_PART {
+            0 | 1 => 1,
+            most => 2 * (most.isqrt() / 2).max(1),
+        }
+    }
+
+    /// LLVM modules of about one size, which can be compiled side by side and then linked.
+    pub fn modules(&self, target: &Target, parts: usize) -> Vec<String> {
         let Target { cpu, features } = target;
         let prelude = format!(
             "target datalayout = \"e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128\"\n\
@@ -69,7 +78,7 @@ impl Library {
              \"min-legal-vector-width\"=\"512\" \"target-cpu\"=\"{cpu}\" \"target-features\"=\"{features}\" }}\n\
              !0 = !{{}}\n!1 = !{{i32 8, !\"PIC Level\", i32 2}}\n!llvm.module.flags = !{{!1}}\n"
         );
-        let mut modules = vec![(0, prelude); (bytes / FEWEST_BYTES_IN_A_PART).clamp(1, most)];
+        let mut modules = vec![(0, prelude); parts];
         for (declaration, definition) in &self.functions {
             let emptiest = (0..modules.len()).min_by_key(|it| modules[*it].0).unwrap_or(0);
             modules[emptiest].0 += definition.len();

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod installation;
+mod surroundings;
 
 use anyhow::{Context, Result, bail};
 use arguments::Arguments;
@@ -35,6 +36,8 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<ExitCode> {
+    surroundings::end_with_parent_if_asked()?;
+    surroundings::keep_exit_statuses();
     let mut arguments = Arguments::new(env::args_os().skip(1).collect());
     if arguments.is_empty() {
         bail!("no input\n\n{USAGE}");
@@ -55,6 +58,7 @@ fn run() -> Result<ExitCode> {
         arguments.read_standard_input();
     }
     let mut command = Command::new(installation.compiler()?);
+    command.env("TMPDIR", surroundings::temporary_folder()?);
     if !arguments.loads(&installation.plugin) {
         command.arg(format!("--iree-load-plugin={}", installation.plugin.display()));
     }
@@ -94,7 +98,7 @@ fn run() -> Result<ExitCode> {
 }
 
 fn run_to_end(mut command: Command, standard_input: Option<Vec<u8>>) -> Result<std::process::ExitStatus> {
-    let end_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?);
+    let end_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?);
     // SAFETY: the closure makes one system call, which is allowed between fork and exec.
     unsafe { command.pre_exec(end_with_us) };
     if standard_input.is_some() {

@@ -3,12 +3,13 @@
 
 use crate::compiler_library::{CompilerLibrary, Hidden};
 use codegen::{Library, Target};
+use rustix::process::{Signal, set_parent_process_death_signal};
 use std::{
     error::Error,
     ffi::{CStr, c_char, c_int, c_void},
     fs::{self, File},
     mem::transmute,
-    os::fd::IntoRawFd,
+    os::{fd::IntoRawFd, unix::process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
     ptr, thread,
@@ -21,7 +22,7 @@ const PASSES: &str = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,si
 
 pub fn compile(library: &Library, target: &Target, is_verified: bool) -> Result<Vec<u8>> {
     let (compiler, folder) = (CompilerLibrary::get()?, tempfile::tempdir()?);
-    let modules = library.modules(target, thread::available_parallelism().map_or(1, usize::from));
+    let modules = library.modules(target, library.parts());
     let checks: &[&str] = if is_verified { &[] } else { &["--disable-verify"] };
     let link =
         |flags: &[&str], inputs: &[PathBuf], output: &Path| link(compiler, &[checks, flags].concat(), inputs, output);
@@ -30,10 +31,15 @@ pub fn compile(library: &Library, target: &Target, is_verified: bool) -> Result<
         write_bitcode(compiler, text, &bitcode)?;
         if modules.len() == 1 { Ok(bitcode) } else { link(&["-r"], &[bitcode], &object).map(|()| object) }
     };
+    let numbered = Vec::from_iter(modules.iter().enumerate());
+    let cores = thread::available_parallelism().map_or(1, usize::from);
     let inputs = thread::scope(|scope| {
-        let threads =
-            Vec::from_iter(modules.iter().enumerate().map(|(number, text)| scope.spawn(move || prepare(number, text))));
-        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect::<Result<Vec<_>>>()
+        let in_turn =
+            |share: &[(usize, &String)]| Vec::from_iter(share.iter().map(|(number, text)| prepare(*number, text)));
+        let threads = Vec::from_iter(
+            numbered.chunks(modules.len().div_ceil(cores)).map(|share| scope.spawn(move || in_turn(share))),
+        );
+        threads.into_iter().flat_map(|thread| thread.join().expect("it does not panic")).collect::<Result<Vec<_>>>()
     })?;
     let output = folder.path().join("code.so");
     link(&["-shared", "--no-undefined", "--hash-style=sysv", "--strip-debug"], &inputs, &output)?;
@@ -44,6 +50,8 @@ fn link(compiler: &CompilerLibrary, flags: &[&str], inputs: &[PathBuf], output: 
     let linker = compiler.path.with_file_name("iree-lld");
     let mut command = Command::new(&linker);
     command.args(["-flavor", "gnu", "--threads=1", &format!("--lto-newpm-passes={PASSES}")]);
+    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let done = command.args(flags).args(inputs).arg("-o").arg(output).output();
     let done = done.map_err(|error| format!("cannot start {}: {error}", linker.display()))?;
     let said = String::from_utf8_lossy(&done.stderr);

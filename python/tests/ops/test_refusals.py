@@ -1,5 +1,8 @@
 """What cannot be compiled gets a few lines: the op, its types, the user's line and a way round."""
 
+import zipfile
+import zlib
+
 import jax
 import numpy as np
 import pytest
@@ -53,6 +56,10 @@ def test_what_iree_itself_refuses():
 def test_a_kernel_of_a_later_release_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("IREE_COLLECTIVES_CODEGEN", "iree")
     iree_collectives.compile(jax.numpy.sin, X).save(tmp_path / "m.vmfb")
-    (tmp_path / "m.vmfb").write_bytes((tmp_path / "m.vmfb").read_bytes().replace(b'\\"sin\\"', b'\\"sec\\"'))
+    with zipfile.ZipFile(tmp_path / "m.vmfb") as archive:
+        old = archive.read("module.fb")
+    new = old.replace(b'\\"sin\\"', b'\\"sec\\"')
+    checksums = (zlib.crc32(it).to_bytes(4, "little") for it in (old, new))
+    (tmp_path / "m.vmfb").write_bytes((tmp_path / "m.vmfb").read_bytes().replace(old, new).replace(*checksums))
     with pytest.raises(iree_collectives.Error, match=r"a kernel that this release lacks; upgrade.*sec"):
         iree_collectives.load(tmp_path / "m.vmfb")

@@ -34,7 +34,9 @@
 //! - A vmfb holds native code. Load only modules that you trust.
 
 // Each paragraph imports only from those above it.
+mod checksums;
 mod computations;
+mod cpu_features;
 mod declaration;
 mod error;
 mod host_streams;

@@ -1,7 +1,7 @@
 //! A compiled module, and what it says about itself.
 
 use crate::{
-    declaration,
+    checksums, cpu_features, declaration,
     error::{Error, Result},
     iree::{Code, Program},
 };
@@ -90,6 +90,9 @@ impl Module {
 
     fn load(name: String, archive: io::Result<memmap2::Mmap>) -> Result<Self> {
         let archive = archive.map_err(|error| Error::Module(format!("cannot read the module {name}: {error}")))?;
+        checksums::verify(&archive).map_err(|error| {
+            Error::Module(format!("{name} is truncated or damaged ({error}); copy it again, or compile it again"))
+        })?;
         let digest = xxhash_rust::xxh3::xxh3_64(&archive);
         let program = Program::new(archive).map_err(|error| {
             Error::Module(match error.to_string() {
@@ -256,7 +259,8 @@ impl Module {
     /// IREE checks a module's architecture, but would run instructions that this CPU lacks.
     pub(crate) fn check_cpu(&self) -> Result<()> {
         let needed = self.manifest().map_or(&[][..], |manifest| &manifest.cpu_features);
-        let missing: Vec<&str> = needed.iter().map(String::as_str).filter(|feature| cpu_lacks(feature)).collect();
+        let missing: Vec<&str> =
+            needed.iter().map(String::as_str).filter(|feature| cpu_features::is_lacked(feature)).collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -322,18 +326,4 @@ fn function(
     let arguments = ports(arguments, shardings.arguments, ownership, argument_names);
     let results = ports(results, shardings.results, Ownership::default(), result_names);
     Function { name: name.into(), arguments, results, ordinal, module_digest }
-}
-
-/// Knows the features that generated code uses, and gives the rest the benefit of the doubt.
-#[cfg(target_arch = "x86_64")]
-fn cpu_lacks(feature: &str) -> bool {
-    macro_rules! lacks {
-        ($($name:tt)+) => { $((feature == $name && !is_x86_feature_detected!($name)))||+ };
-    }
-    lacks!("sse4.2" "sse4a" "avx" "avx2" "fma" "f16c" "bmi2" "gfni" "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi" "avx512vbmi2" "avx512vnni" "avx512bf16" "avx512fp16")
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn cpu_lacks(_: &str) -> bool {
-    false
 }
