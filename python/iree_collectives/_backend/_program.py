@@ -174,6 +174,8 @@ def _memory_kind(port: Any) -> str:
 def _describe(per_rank: Split, is_eager: bool) -> bytes:
     """What the partitioner has made is shown, since `as_text` is how users find their collectives."""
     is_shown = per_rank.global_types is not None or (len(per_rank.ops.all) <= _MOST_OPS_SHOWN and not is_eager)
+    # jaxlib cannot convert these to HLO, and would then not know the results' shardings.
+    is_shown &= not any(name.startswith("chlo.") for name in per_rank.ops.by_name)
     if is_shown and len(code := _jaxlib.bytecode(per_rank.module)) <= _LONGEST_DESCRIPTION:
         return code
     return _jaxlib.bytecode(outline_of(per_rank.module).operation)

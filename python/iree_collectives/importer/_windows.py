@@ -16,7 +16,7 @@ from ._jaxlib import Ops, ir
 _IDEMPOTENT = ("stablehlo.minimum", "stablehlo.maximum", "stablehlo.and", "stablehlo.or")
 _KEEP_THEIR_VALUE = ("stablehlo.broadcast_in_dim", "stablehlo.convert", "stablehlo.optimization_barrier")
 _CONSTANTS = ("stablehlo.constant", "sdy.constant")
-_ZERO = re.compile(r"dense<-?0(\.0+e\+00)?>")
+_ZERO = re.compile(r"dense<[-0.e+,()]+>")
 
 
 def keep_hard_windows_whole(ops: Ops, constraints: Constraints, partitions: int) -> None:
@@ -58,7 +58,8 @@ def _can_pad_with_initial_value(window: Any) -> bool:
     while (source := _definition(start)) and source.name in _KEEP_THEIR_VALUE:
         start = source.operands[start.result_number]
     if ops == ["stablehlo.add", "stablehlo.return"]:
-        return bool(source and source.name in _CONSTANTS and _ZERO.match(str(source.attributes["value"])))
+        # jaxlib cannot read the attribute of a complex constant.
+        return bool(source and source.name in _CONSTANTS and _ZERO.search(source.get_asm(use_local_scope=True)))
     return len(ops) == 2 and ops[0] in _IDEMPOTENT
 
 

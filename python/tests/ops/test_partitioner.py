@@ -55,8 +55,9 @@ def test_the_gradient_of_max_pooling_on_a_sharded_axis(length, stride):
     np.testing.assert_array_equal(sharded(gradient, X), gradient(X))
 
 
-def test_an_ordinary_window_still_exchanges_only_halos():
-    pooled = jax.jit(lambda x: lax.reduce_window(x, 0.0, lax.add, [3], [1], "SAME"))
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_an_ordinary_window_still_exchanges_only_halos(dtype):
+    pooled = jax.jit(lambda x: lax.reduce_window(x.astype(dtype), np.zeros((), dtype), lax.add, [3], [1], "SAME"))
     exported = jax.export.export(pooled)(jax.device_put(X, jax.NamedSharding(mesh_of(2), P("x"))))
     text = iree_collectives.importer.import_exported(exported)
     assert ("collective_permute" in text, "all_gather" in text) == (True, False)
@@ -104,3 +105,9 @@ def test_the_gradient_of_a_slice_of_a_reduced_array(start, limit, stride):
         gradient = jax.jit(lambda x: jax.reshard(jax.grad(total)(jax.reshard(x, P(reduced={"x"}))), P()))
         found = iree_collectives.compile(gradient, X)(X)
     np.testing.assert_array_equal(found, jax.grad(total)(X))
+
+
+def test_a_replicated_program_with_ops_that_only_chlo_has_gives_replicated_results():
+    everywhere = jax.NamedSharding(jax.sharding.Mesh(four_ranks(), "x"), P())
+    (greatest, _), sinh = jax.jit(lambda x: (lax.top_k(x, 2), jnp.sinh(x * 0)))(jax.device_put(X, everywhere))
+    assert greatest.sharding.is_fully_replicated and greatest.tolist() == sorted(X)[:-3:-1] and not np.any(sinh)
