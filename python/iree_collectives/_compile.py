@@ -11,6 +11,8 @@ from ._signature import REFLECTION_KEY, Place, Signature
 
 # What JAX and XLA leave in a program that still needs the importer.
 _NEEDS_IMPORT = re.compile(rb"sdy[.\0]|mhlo\.sharding|mhlo\.spmd_|module @pmap_|StableHLO_v")
+# JAX writes these on some custom calls even if nothing is sharded. They need the importer only to be taken out.
+_SHARDING_RULE = re.compile(rb"sdy\.(op_)?sharding_rule")
 
 
 def compile(
@@ -37,7 +39,8 @@ def _imported(source: bytes) -> bytes:
     from .importer._program import import_as_bytecode
     from .importer._reading import read_program
 
-    return import_as_bytecode(lambda: read_program(source))
+    has_shardings = bool(_NEEDS_IMPORT.search(_SHARDING_RULE.sub(b"", source)))
+    return import_as_bytecode(lambda: read_program(source), has_shardings=has_shardings)
 
 
 def _compile_function(

@@ -26,14 +26,18 @@ def import_exported(exported: jax.export.Exported, reflection: Mapping[str, str]
         return _text(_per_rank(read_exported(exported, reflection)))
 
 
-def import_as_bytecode(read: Callable[[], Read]) -> bytes:
+def import_as_bytecode(read: Callable[[], Read], *, has_shardings: bool = True) -> bytes:
     with _jaxlib.within():
-        return _jaxlib.bytecode(_per_rank(read()))
+        return _jaxlib.bytecode(_per_rank(read(), has_shardings=has_shardings))
 
 
-def _per_rank(read: Read) -> Any:
-    is_imported = FORMAT_ATTRIBUTE in read.module.attributes
-    module = read.module if is_imported else finish(split(read.module, is_global=read.is_global))
+def _per_rank(read: Read, *, has_shardings: bool = True) -> Any:
+    module = read.module
+    if FORMAT_ATTRIBUTE not in module.attributes:
+        per_rank = split(module, is_global=read.is_global)
+        if not has_shardings:
+            per_rank.shardings = [None] * len(per_rank.shardings)
+        module = finish(per_rank)
     add_reflection(module, read.reflection)
     return module
 

@@ -163,7 +163,7 @@ def test_eager_ops_on_sharded_arrays_need_no_compiler(devices, spec, monkeypatch
     def ops(x):
         return [x.sum(), x.max(0), x[5], x.T @ x, jnp.sort(-x, 0), jnp.roll(x, 3, 0), x[::-1] * x, jnp.arange(8) @ x]
 
-    monkeypatch.delattr("subprocess.run")
+    monkeypatch.delattr("subprocess.Popen")
     mesh = jax.sharding.Mesh(np.array(devices)[[[2, 0], [1, 3]]], ("a", "b"))
     for found, expected in zip(ops(jax.device_put(X, NamedSharding(mesh, spec))), ops(X), strict=True):
         assert found.devices() == set(devices)
@@ -182,9 +182,9 @@ def test_an_eager_shard_map_has_its_collectives(devices):
 @pytest.fixture
 def compiles(monkeypatch):
     """The commands that our compiler is run with from now on."""
-    commands, run = [], subprocess.run
+    commands, start = [], subprocess.Popen
     monkeypatch.setenv("IREE_COLLECTIVES_CACHE", "off")
-    monkeypatch.setattr("subprocess.run", lambda command, **rest: commands.append(command) or run(command, **rest))
+    monkeypatch.setattr("subprocess.Popen", lambda command, **rest: commands.append(command) or start(command, **rest))
     return commands
 
 
@@ -287,7 +287,7 @@ def test_eager_ops_that_only_move_elements_need_no_compiler_at_all(devices, monk
     x = (X % 7).astype(dtype)
     expected, there = ops(jnp.asarray(x)), jax.device_put(x, devices[1])
     monkeypatch.setenv("IREE_COLLECTIVES_CACHE", "off")
-    monkeypatch.delattr("subprocess.run")
+    monkeypatch.delattr("subprocess.Popen")
     monkeypatch.delattr("iree_collectives._backend._xla_runtime.compile")
     for found, wanted in zip(ops(there), expected, strict=True):
         np.testing.assert_array_equal(np.asarray(found), np.asarray(wanted), strict=True)

@@ -80,7 +80,7 @@ def test_a_serialized_program_runs_in_another_process_without_a_compile(run, tmp
 import pickle, subprocess, iree_collectives
 from jax.experimental import serialize_executable
 stored, x = pickle.load(open("stored", "rb"))
-subprocess.run = None
+subprocess.Popen = None
 loaded = serialize_executable.deserialize_and_load(*stored, iree_collectives.devices()[0].client)
 print((loaded(x)[0] == x.T @ x).all(), loaded.cost_analysis()["flops"] > 0)
 """

@@ -8,6 +8,8 @@ import pytest
 from checks import assert_as_jax, assert_stablehlo, normal, ours
 from jax import lax
 
+import iree_collectives
+
 pytestmark = pytest.mark.usefixtures("x64")
 
 
@@ -140,3 +142,9 @@ def test_stablehlos_own_cholesky_and_triangular_solve():
     solve = """%y = "stablehlo.triangular_solve"(%a, %b) {left_side = false, lower = false, unit_diagonal = false,
         transpose_a = #stablehlo<transpose ADJOINT>} : ($a, $b) -> $y"""
     assert_stablehlo(solve, [upper, a @ adjoint(upper)], a, tolerance=1e-4)
+
+
+def test_the_text_of_an_unsharded_factorization_has_a_leading_axis_of_ranks_like_any_other():
+    x = np.diag(np.float32([4, 9]))
+    module = iree_collectives.compile(jax.jit(jnp.linalg.cholesky).lower(x).as_text())
+    np.testing.assert_array_equal(module(x[None]), np.sqrt(x)[None], strict=True)
