@@ -203,7 +203,7 @@ fn rank_count(job: &Job, options: &Options, module: &Module) -> Result<Option<us
         if let Some(needed) = module.ranks().filter(|needed| *needed != ranks && options.ranks.is_none()) {
             let name = module.name();
             bail!(
-                "{name} needs {needed} ranks, but {first} lists {ranks}; give every process each rank's file, or a pattern with {{rank}}"
+                "{name} needs {needed} ranks, but the job has {ranks}, since {first} lists {ranks}; give every process each rank's file, or a pattern with {{rank}}"
             );
         }
         return Ok(Some(ranks));
