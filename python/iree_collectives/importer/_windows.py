@@ -23,10 +23,9 @@ def keep_hard_windows_whole(ops: Ops, constraints: Constraints, partitions: int)
     for op in ops.named("stablehlo.reduce_window"):
         lengths, names = op.operands[0].type.shape, ("base_dilations", "window_dilations")
         window = list(op.attributes["window_dimensions"])
-        if _can_pad_with_initial_value(op):
-            axes = _hard_axes(op, lengths, window, names, partitions)
-        else:
-            axes = sorted({*_sliding_axes(op, window), *_hard_axes(op, lengths, window, names, partitions)})
+        axes = _hard_axes(op, lengths, window, names, partitions)
+        if not _can_pad_with_initial_value(op):
+            axes = sorted({*axes, *_sliding_axes(op, window)})
         if axes:
             for position in range(len(op.results)):
                 constraints.keep_operand_whole(op, position, axes)
