@@ -10,12 +10,14 @@ use crate::{
     ir::{Builder, Module, Result},
     placeholder::{Placeholder, RANKS_CAN_DIVERGE},
     stored_manifest,
+    targets::Targets,
 };
 use channels::Channels;
 
 pub fn run(module: &mut Module) -> Result {
     let module = module.op();
     let Some(mut stored) = stored_manifest::load(module)? else { return Ok(()) };
+    Targets::require(module)?;
     let manifest = &mut stored.manifest;
     let pinned = module.flag(RANKS_CAN_DIVERGE);
 

@@ -1,6 +1,6 @@
 //! What a module is being compiled for.
 
-use crate::ir::Op;
+use crate::ir::{Op, Result};
 
 /// IREE assigns these after input conversion.
 pub struct Targets {
@@ -23,6 +23,13 @@ impl Targets {
                 .map(|it| it.to_string())
                 .collect(),
         }
+    }
+
+    /// IREE crashes on a channel that has no device.
+    pub fn require(module: Op) -> Result {
+        let refusal = "has no target; give iree-compile --iree-hal-target-device=local \
+            --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host, or use iree-collectives-compile";
+        if Self::of(module).backends().is_empty() { Err(module.error(refusal)) } else { Ok(()) }
     }
 
     /// Those in a module's text, without the names of their devices.

@@ -1,12 +1,11 @@
 //! How the process's part in the job ends.
 
 use crate::{
-    devices::Devices,
-    engine::Engine,
+    backend::devices::Devices,
     failure::{Failure, Result, failure, was_raised},
     host::{Caller, unlocked},
-    ticket::Purpose,
-    visit::Visit,
+    job::{access::AccessRequest, engine::Engine, intent::Purpose},
+    values::position::MAIN_LANE,
 };
 use collectives::lock;
 use hal::{Job, JobOptions};
@@ -42,19 +41,19 @@ impl Exit {
         unlocked(|| thread::sleep(REPORTERS_HEAD_START));
     }
 
-    /// The calls may still need the host.
-    pub fn finish_calls(self) {
-        self.0.with_nested().filter_map(Engine::queue).for_each(|queue| queue.wait_until_idle());
+    /// The calls may still need the host. Fails only if it is interrupted.
+    pub fn finish_calls(self) -> Result {
+        self.0.with_nested().filter_map(Engine::queue).try_for_each(|queue| queue.wait_until_idle())
     }
 
     /// Closes the sessions, writes the profile, and waits for the other processes. The ranks run nothing afterwards.
     pub fn leave_job(self) -> Result {
-        self.finish_calls();
+        self.finish_calls()?;
         unlocked(|| {
             self.close_sessions();
             let Some(queue) = self.0.queue().filter(|queue| queue.ranks.is_running()) else {
                 let devices = Devices::running().filter(|it| !it.has_peers() && it.profiler.has_file());
-                return devices.map_or(Ok(()), |it| it.profiler.write_file(it.queue(None)?.job()));
+                return devices.map_or(Ok(()), |it| it.profiler.write_file(it.queue(MAIN_LANE)?.job()));
             };
             // Peers that wait for this process in a collective must hear that it has left, and not time out.
             queue.ranks.retire();
@@ -84,13 +83,14 @@ impl Exit {
 
     /// Other processes may be waiting to close theirs. A failure is left for them to raise.
     fn close_sessions(self) {
-        let visit = Visit { engine: self.0, caller: Some(Caller::default()), timeout: JobOptions::default().timeout };
+        let request =
+            AccessRequest { engine: self.0, caller: Some(Caller::default()), timeout: JobOptions::default().timeout };
         let has_open_sessions = || {
             let state = lock(&self.0.state);
             state.sessions_opened > state.sessions_closed
         };
-        while let Some(Ok(pass)) = self.0.spanning_queue().map(|_| visit.enter(Purpose::Close)) {
-            if !has_open_sessions() || visit.agree(pass, Purpose::Close).is_err() {
+        while let Some(Ok(guard)) = self.0.spanning_queue().map(|_| request.enter(Purpose::Close)) {
+            if !has_open_sessions() || request.agree(guard, Purpose::Close).is_err() {
                 return;
             }
         }

@@ -2,13 +2,7 @@
 
 use crate::failure::Result;
 use collectives::Rendezvous;
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
-
-/// How often a wait asks whether it should end.
-pub const INTERRUPT_POLL: Duration = Duration::from_millis(50);
+use std::sync::{Arc, OnceLock};
 
 static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
 
@@ -19,7 +13,7 @@ pub trait Host: Sync {
         wait();
     }
 
-    /// An error ends the wait that this thread is in.
+    /// An error ends the wait that this thread is in. The host raises it in the program, whatever the caller gives back.
     fn check_interrupt(&self) -> Result {
         Ok(())
     }
@@ -41,7 +35,7 @@ pub trait Host: Sync {
 /// A thread, as the other processes can know it.
 #[derive(Clone, Copy, Default)]
 pub struct Caller {
-    /// A hash of its name.
+    /// A hash of what tells it from the others.
     pub name: u64,
     /// Whether the host has other threads.
     pub has_company: bool,
@@ -63,6 +57,7 @@ impl Host for Plain {}
 /// Only the first counts.
 pub fn set_host(host: &'static dyn Host) {
     HOST.get_or_init(|| host);
+    collectives::set_interrupt_check(|| self::host().check_interrupt().is_err());
 }
 
 pub fn host() -> &'static dyn Host {

@@ -15,53 +15,39 @@
 //! - A callback holds up its rank, so what it calls runs on a nested engine, with ranks of its own.
 
 // Each paragraph imports only from those above it.
-mod element;
 mod failure;
-mod view;
 
 mod host;
-mod report;
 mod settings;
 
-mod gate;
-mod place;
+mod values;
 
-mod event;
-mod ticket;
+mod program;
 
-mod compiled;
-mod promise;
-mod queue;
+mod job;
+mod profile;
 
-mod call;
-mod callbacks;
-mod engine;
-mod profiler;
-
-mod visit;
-
-mod devices;
+mod backend;
 mod session;
 
-mod buffer;
-mod entry;
 mod exit;
-mod host_op;
 
-mod executable;
-
-pub use buffer::{Buffer, Shape};
-pub use compiled::{Body, Callback, Compiled, Compiler, HostBytes, HostFunction, MemoryKind, Moves, Port, Source};
-pub use devices::Devices;
-pub use element::Element;
-pub use engine::Engine;
-pub use event::Event;
-pub use executable::{Executable, Launched, MemoryUse};
+pub use backend::{
+    buffer::{Buffer, Shape},
+    devices::Devices,
+    executable::{Executable, Launched, MemoryUse},
+};
 pub use exit::Exit;
 pub use failure::{Failure, Kind, Result, failure, invalid};
 pub use host::{Caller, Host, Start, set_host};
-pub use profiler::{CallSpan, Timeline};
-pub use report::{RankProfile, write_profile};
+pub use job::engine::Engine;
+pub use profile::{
+    profiler::{CallSpan, Timeline},
+    report::{RankProfile, write_profile},
+};
+pub use program::compiled::{
+    Body, Callback, Compiled, Compiler, HostBytes, HostFunction, MemoryKind, Moves, Port, Source,
+};
 pub use session::{Argument, HostArray, Resident, Session};
 pub use settings::{CompileSettings, Settings};
-pub use view::View;
+pub use values::{element::Element, event::Event, view::View};

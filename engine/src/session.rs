@@ -9,14 +9,16 @@ pub use {loaded::HostArray, resident::Resident};
 use crate::{
     failure::{Result, failure},
     host::{host, unlocked},
-    ticket::Purpose,
-    visit::{Turn, Visit},
+    job::{
+        access::{Access, AccessRequest},
+        intent::Purpose,
+    },
 };
 use arrays::GlobalArray;
 use collectives::{Generation, lock};
 use hal::{Function, JobOptions, Module, Program, SessionOptions};
 use loaded::{LoadedFunction, Source};
-use resident::{Origin, visit};
+use resident::{Origin, request};
 use std::{
     mem,
     sync::{Arc, Mutex},
@@ -74,9 +76,9 @@ impl Home {
 
 impl Recipe {
     /// The function on the process's job, where it is loaded first if need be.
-    fn load(&self, turn: &Turn, home: &Home) -> Result<Arc<LoadedFunction>> {
+    fn load(&self, access: &Access, home: &Home) -> Result<Arc<LoadedFunction>> {
         let count = |processes| self.module.rank_count(self.program.ranks, processes);
-        let (queue, earlier) = (turn.engine.queue_for(self.job, count)?, home.loaded());
+        let (queue, earlier) = (access.engine.queue_for(self.job, count)?, home.loaded());
         queue.ranks.set_timeout(self.job.timeout);
         if let Some(loaded) = earlier.as_ref().filter(|it| Arc::ptr_eq(&it.queue, &queue)) {
             return Ok(loaded.clone());
@@ -116,11 +118,11 @@ impl Session {
     }
 
     /// Runs `work` in a turn, without the host's lock. If the job fails meanwhile, the session ends.
-    fn in_turn<T>(&self, purpose: Purpose, work: impl FnOnce(&Arc<LoadedFunction>) -> Result<T>) -> Result<T> {
-        let (home, visit, mut reason) = (self.home()?, visit(self.recipe.job.timeout)?, None);
+    fn with_access<T>(&self, purpose: Purpose, work: impl FnOnce(&Arc<LoadedFunction>) -> Result<T>) -> Result<T> {
+        let (home, request, mut reason) = (self.home()?, request(self.recipe.job.timeout)?, None);
         let outcome = unlocked(|| {
-            let turn = visit.take_turn(purpose)?;
-            let loaded = self.recipe.load(&turn, &home)?;
+            let access = request.acquire(purpose)?;
+            let loaded = self.recipe.load(&access, &home)?;
             work(&loaded).inspect_err(|_| reason = loaded.queue.job().failure())
         });
         if let Some(reason) = reason {
@@ -133,7 +135,7 @@ impl Session {
     fn loaded(&self) -> Result<Arc<LoadedFunction>> {
         match self.home()?.loaded() {
             Some(loaded) => loaded.queue.check_lasting_failure().map(|()| loaded),
-            None => self.in_turn(Purpose::Open, |loaded| Ok(loaded.clone())),
+            None => self.with_access(Purpose::Open, |loaded| Ok(loaded.clone())),
         }
     }
 
@@ -145,14 +147,14 @@ impl Session {
     /// Every process must call this, and the methods that call and close, in one order.
     pub fn open(module: &Module, function: &str, job: JobOptions, program: SessionOptions) -> Result<Self> {
         let function = Arc::new(module.function(function)?.clone());
-        let (recipe, home, visit) =
-            (Recipe { module: module.clone(), function, job, program }, Home::new(), visit(job.timeout)?);
+        let (recipe, home, request) =
+            (Recipe { module: module.clone(), function, job, program }, Home::new(), request(job.timeout)?);
         unlocked(|| {
-            let turn = visit.take_turn(Purpose::Open)?;
-            turn.engine.outgrow_solitude()?;
-            let loaded = recipe.load(&turn, &home)?;
+            let access = request.acquire(Purpose::Open)?;
+            access.engine.outgrow_solitude()?;
+            let loaded = recipe.load(&access, &home)?;
             let local_ranks = loaded.program.local_ranks().iter().map(|rank| rank.0).collect();
-            let (number, ranks) = (turn.count_session(), loaded.program.members().len());
+            let (number, ranks) = (access.count_session(), loaded.program.members().len());
             Ok(Self { recipe, number, home: Mutex::new(Ok(home)), ranks, local_ranks })
         })
     }
@@ -167,7 +169,7 @@ impl Session {
         let place = |loaded: &Arc<LoadedFunction>| Ok(self.array(loaded, index, loaded.place(index, &source, name)?));
         // Otherwise a thread may load the next batch during a call.
         match source.needs_peers(&loaded.tiling(index, &source, name)?) {
-            true => self.in_turn(Purpose::Put { session: self.number, port: index as u32 }, place),
+            true => self.with_access(Purpose::Put { session: self.number, port: index as u32 }, place),
             false => unlocked(|| place(&loaded)),
         }
     }
@@ -182,7 +184,7 @@ impl Session {
             _ => None,
         });
         donated.clone().for_each(|(_, array)| array.set_contents(None));
-        let outcome = self.in_turn(Purpose::Call { session: self.number }, |loaded| {
+        let outcome = self.with_access(Purpose::Call { session: self.number }, |loaded| {
             let placed = sources.iter().enumerate().map(|(index, source)| loaded.place(index, source, &names[index]));
             let placed = placed.collect::<Result<_>>()?;
             sources.clear();
@@ -211,16 +213,16 @@ impl Session {
 
     /// Unless it `waits` for the other processes, a thread does.
     pub fn close(&self, waits: bool) -> Result {
-        let (was_open, visit) = (self.is_open(), visit(self.recipe.job.timeout)?);
+        let (was_open, request) = (self.is_open(), request(self.recipe.job.timeout)?);
         let home = mem::replace(&mut *lock(&self.home), Err("the session is closed".into()));
         unlocked(|| {
             drop(home);
-            if !was_open || visit.engine.spanning_queue().is_none_or(|queue| !queue.ranks.is_running()) {
+            if !was_open || request.engine.spanning_queue().is_none_or(|queue| !queue.ranks.is_running()) {
                 return Ok(());
             }
-            let visit = Visit { caller: Some(host().caller()?), ..visit };
-            let pass = visit.enter(Purpose::Close)?;
-            let agree = move || visit.agree(pass, Purpose::Close).map(drop);
+            let request = AccessRequest { caller: Some(host().caller()?), ..request };
+            let guard = request.enter(Purpose::Close)?;
+            let agree = move || request.agree(guard, Purpose::Close).map(drop);
             if waits { agree() } else { thread::Builder::new().spawn(|| drop(agree())).map(drop).map_err(failure) }
         })
     }

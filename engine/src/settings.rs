@@ -2,8 +2,8 @@
 
 use crate::failure::Result;
 use collectives::Setting;
-use hal::{JobOptions, SessionOptions};
-use std::{env, num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
+use hal::{JobOptions, SessionOptions, Timeout};
+use std::{env, num::NonZeroUsize, path::PathBuf};
 
 #[derive(Default)]
 pub struct Settings {
@@ -21,31 +21,18 @@ pub struct CompileSettings {
     /// `None` if nothing is kept.
     pub cache_folder: Option<PathBuf>,
     pub cache_bytes: u64,
-    /// Whether XLA or NumPy evaluates small ops that are outside any `jit`.
+    /// Whether XLA or NumPy evaluates small ops that are outside any `jit`. XLA's code is for this host's CPU alone.
     pub leaves_eager_ops: bool,
-}
-
-struct Seconds(Duration);
-
-impl FromStr for Seconds {
-    type Err = ();
-
-    fn from_str(text: &str) -> std::result::Result<Self, ()> {
-        text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).map(Self).ok_or(())
-    }
 }
 
 impl Settings {
     pub fn from_environment() -> Result<Self> {
         let backend = Setting("BACKEND").parse("auto, shm, mpi or gcl")?;
-        let mut job = JobOptions::default().backend(backend.unwrap_or_default());
-        if let Some(Seconds(limit)) = Setting("TIMEOUT").parse("a number of seconds, or 0 for no limit")? {
-            job = job.timeout(Some(limit).filter(|it| !it.is_zero()));
-        }
+        let timeout = Setting("TIMEOUT").parse::<Timeout>("a number of seconds, or 0 for no limit")?;
         Ok(Self {
             ranks: Setting("RANKS").parse("a number from 1")?,
             ranks_per_process: None,
-            job,
+            job: JobOptions::default().backend(backend.unwrap_or_default()).timeout(timeout.unwrap_or_default()),
             program: SessionOptions::default().workers(Setting("WORKERS").parse("a number from 1")?),
             profile: Setting("PROFILE").text().map(PathBuf::from),
         })
@@ -66,7 +53,7 @@ impl CompileSettings {
         Ok(Self {
             cache_folder: Self::CACHE.text().map(PathBuf::from).or_else(default).filter(|it| it.as_os_str() != "off"),
             cache_bytes: mebibytes.saturating_mul(1 << 20),
-            leaves_eager_ops: Setting("EAGER").choose(&["xla", "iree"])? == "xla",
+            leaves_eager_ops: Setting("EAGER").choose(&["xla", "iree"])? == "xla" && hal::common_cpu()?.is_none(),
         })
     }
 }

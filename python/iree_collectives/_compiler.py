@@ -35,6 +35,7 @@ _SENT_TO_WHOLE_JOBS = (
 )
 # A cache would miss what these flags write or show, and changes to the files that they name.
 _TOUCHES_FILES = re.compile(r"^@|/|dump|print|timing|statistics|file|path|spec|plugin|librar|import|export")
+_CHOOSES_TARGET = re.compile(r"^@|target-(cpu|triple|backends)")
 
 
 def cached(name: str, parts: Sequence[bytes] | None, make: Callable[[], bytes]) -> bytes:
@@ -47,7 +48,7 @@ def cached(name: str, parts: Sequence[bytes] | None, make: Callable[[], bytes]) 
 def maker() -> bytes:
     """A digest of what decides the code for any program."""
     settings = [os.fsencode(os.environ.get(variable, "")) for variable in _VARIABLES]
-    return _native.digest([_releases(), _native.cpu().encode(), *settings])
+    return _native.digest([_releases(), (_native.common_cpu() or _native.cpu()).encode(), *settings])
 
 
 @functools.cache
@@ -73,6 +74,8 @@ def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool 
     launcher = shutil.which(_LAUNCHER, path=os.pathsep.join(folders))
     if launcher is None:
         raise Error(f"cannot find {_LAUNCHER}; reinstall iree-collectives")
+    if (cpu := _native.common_cpu()) and not any(map(_CHOOSES_TARGET.search, flags)):
+        flags = [f"--iree-llvmcpu-target-cpu={cpu}", *flags]
     # Python feeds a pipe a page at a time, which is slow for large constants.
     with open(os.memfd_create("source"), "w+b") as given:
         given.write(source)

@@ -2,9 +2,11 @@
 
 import atexit
 import contextlib
+import copy
 import sys
 import threading
 from types import TracebackType
+from typing import Any
 
 from . import _native
 
@@ -29,7 +31,21 @@ def _prepare() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-    _native.prepare_to_exit(_status or int(has_raised), "mpi4py.MPI" in sys.modules)
+    if _native.prepare_to_exit(_status or int(has_raised), "mpi4py.MPI" in sys.modules):
+        _leave_jax_distributed()
+
+
+def distributed_state() -> Any:
+    """This must not import JAX, which a program that only loads modules may lack."""
+    return getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+
+
+def _leave_jax_distributed() -> None:
+    """JAX would wait for minutes for the other processes. Only if Python gets to its end is its exit status known."""
+    state = distributed_state()
+    taken = copy.copy(state)
+    state.client = state.service = state.preemption_sync_manager = None
+    _native.call_briefly(taken.shutdown)
 
 
 def _show_once(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

@@ -147,6 +147,13 @@ def wrap_dlpack_device(wrapper: Callable[[Any, Any], tuple[int, int]]) -> None:
     _Array.__dlpack_device__ = lambda array: wrapper(original, array)
 
 
+def let_interruptions_through() -> None:
+    """jaxlib makes a `JaxRuntimeError` of a wait that Ctrl-C has ended. Python raises the real exception at its next
+    line of code, so this puts one where that error is made."""
+    original = jax.errors.JaxRuntimeError.__init__
+    jax.errors.JaxRuntimeError.__init__ = lambda *arguments: original(*arguments)  # type: ignore[method-assign]
+
+
 def import_host_arrays_to(platform: str) -> None:
     """For `from_dlpack`. An array of XLA's CPU, which alone names its memory by JAX's own enum, stays there."""
 

@@ -36,7 +36,7 @@ class Module:
         ranks: int | None = None,
         driver: str | None = None,
         backend: str = "auto",
-        timeout: float = 300,
+        timeout: float | None = None,
     ) -> Session:
         """Loads a function on the ranks. The options are `run_rank`'s. Under mpirun, every process must call this."""
         native = _native.Session(self._native, function, ranks, driver, backend, timeout)

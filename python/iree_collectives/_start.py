@@ -33,7 +33,7 @@ def is_worker() -> bool:
 
 def shared_store() -> Store | None:
     """None unless `jax.distributed.initialize` has joined several processes."""
-    state = _distributed_state()
+    state = _exit.distributed_state()
     if state is None or state.coordinator_address is None or state.num_processes == 1:
         return None
     if state.client is None or state.client in _inherited:
@@ -42,9 +42,4 @@ def shared_store() -> Store | None:
     return Store(state.process_id, state.num_processes, state.client.key_value_set, state.client.blocking_key_value_get)
 
 
-def _distributed_state() -> Any:
-    """This must not import JAX, which a program that only loads modules may lack."""
-    return getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
-
-
-os.register_at_fork(after_in_child=lambda: _inherited.append(getattr(_distributed_state(), "client", None)))
+os.register_at_fork(after_in_child=lambda: _inherited.append(getattr(_exit.distributed_state(), "client", None)))

@@ -2,7 +2,7 @@
 
 use arrays::Layout;
 use clap::{CommandFactory, FromArgMatches, Parser};
-use hal::{BackendChoice, Driver};
+use hal::{BackendChoice, Driver, Timeout};
 use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
 
 const LAYOUTS: &str = "\
@@ -39,9 +39,9 @@ pub struct Options {
     /// The number of ranks [default: the number of shard files, else the module's]
     #[arg(long, value_name = "N")]
     pub ranks: Option<NonZeroUsize>,
-    /// The longest wait for a peer; 0 for no limit
-    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
-    timeout: Duration,
+    /// The longest wait for a peer; 0 for no limit [default: none while it computes, and otherwise 1800]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<Timeout>,
 
     /// Each rank's arguments, as .npy records back to back or an .npz; or one path with {rank} in it
     #[arg(long, num_args = 1.., value_name = "FILE", help_heading = "Shard files", conflicts_with_all = ["arg", "step_arg", "args"])]
@@ -122,20 +122,13 @@ impl Options {
         Ok(options)
     }
 
-    pub fn timeout(&self) -> Option<Duration> {
-        Some(self.timeout).filter(|timeout| !timeout.is_zero())
+    pub fn timeout(&self) -> Timeout {
+        self.timeout.unwrap_or_default()
     }
 
     pub fn step_count(&self) -> usize {
         self.steps.map_or(1, usize::from)
     }
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    text.parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("expected a number of seconds, 0 or more")
 }
 
 #[derive(Clone, Debug)]
@@ -219,7 +212,10 @@ impl FromStr for Interval {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.strip_suffix('s') {
-            Some(number) => seconds(number).map(Self::Time),
+            Some(number) => {
+                let time = number.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+                time.map(Self::Time).ok_or("expected a number of seconds, 0 or more")
+            }
             None => text.parse().map(Self::Steps).map_err(|_| "expected a number of steps, or of seconds such as 90s"),
         }
     }

@@ -61,7 +61,7 @@ fn main() {
     // The work has a thread of its own, so that nothing it blocks on can delay the end of the job.
     let (signal, job, (finish, finished)) =
         (catch_signals(), Arc::new(OnceLock::<Job>::new()), mpsc::channel::<anyhow::Result<()>>());
-    let (preemption, grace, mut asked_at) = (Arc::new(Preemption::default()), options.timeout(), None);
+    let (preemption, grace, mut asked_at) = (Arc::new(Preemption::default()), options.timeout().limit(), None);
     let (joined, shared) = (job.clone(), preemption.clone());
     thread::spawn(move || {
         let work = || {
@@ -72,7 +72,7 @@ fn main() {
             exit.leave_job()?;
             job.failure().map_or(Ok(()), Err)?;
             Engine::get().stop();
-            Ok(exit.shut_down_mpi(options.timeout())?)
+            Ok(exit.shut_down_mpi(options.timeout().limit())?)
         };
         finish.send(work())
     });

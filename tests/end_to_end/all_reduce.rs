@@ -45,6 +45,20 @@ fn compiled_by_iree_compile_with_the_plugin() {
 }
 
 #[test]
+fn iree_compile_with_the_plugin_and_no_target_names_the_flags() {
+    let sandbox = prepared(2, &sum_program(2));
+    for flags in [&[][..], &["--iree-hal-target-device=local"]] {
+        let mut command = sandbox.command(installed("iree-compile"));
+        command
+            .arg(format!("--iree-load-plugin={}", plugin_path(&sandbox)))
+            .args(["m.mlir", "-o", "m.vmfb"])
+            .args(flags);
+        let outcome = sandbox.run(&mut command);
+        assert!(outcome.status.code() == Some(1) && outcome.stderr.contains("target-device-backends"), "{outcome:?}");
+    }
+}
+
+#[test]
 fn compiled_by_compile_str() {
     const SCRIPT: &str = "import sys, iree.compiler.tools as tools
 open('m.vmfb', 'wb').write(tools.compile_str(sys.argv[1], target_backends=['llvm-cpu'], input_type='stablehlo'))";

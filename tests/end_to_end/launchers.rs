@@ -135,3 +135,30 @@ fn a_library_that_is_already_loaded_is_used_under_any_name() {
     assert_eq!(stderr.matches(&format!("using {}", standard.display())).count(), 2, "{stderr}");
     sandbox.assert_shards(2, |_| sum_over(0..2));
 }
+
+#[test]
+fn a_script_that_has_only_loaded_the_library_leaves_us_its_place() {
+    let mut sandbox = prepared(2, &sum_program(2));
+    for launcher in [Launcher::OpenMpi5, Launcher::Mpich] {
+        sandbox.launcher = launcher;
+        let mut command = sandbox.launch(2, "env");
+        command.arg(format!("LD_PRELOAD={}", library_of(launcher).display()));
+        command.args(["sh", "-c", "\"$@\" && true", "sh"]).arg(installed("run_rank"));
+        command.arg("--module=m.vmfb").args(SHARDS.split(' ')).env("IREE_COLLECTIVES_SHOW_PLACEMENT", "1");
+        assert!(sandbox.run(&mut command).assert_success().stderr.contains("process 1 on"));
+        sandbox.assert_shards(2, |_| sum_over(0..2));
+    }
+}
+
+#[test]
+fn another_familys_standard_library_and_variables_are_passed_over() {
+    let sandbox = prepared(2, &sum_program(2));
+    // The copy hides the launcher's installation, as srun or a container does.
+    assert!(sandbox.command("sh").args(["-c", "cp -L $(command -v mpirun) launch"]).status().unwrap().success());
+    let mut command = sandbox.command(sandbox.path("launch"));
+    command.args(["--oversubscribe", "--timeout", "60", "-n", "2"]).arg(installed("run_rank"));
+    command.arg("--module=m.vmfb").args(SHARDS.split(' '));
+    command.env("LD_LIBRARY_PATH", Launcher::Mpich.prefix().unwrap().join("lib"));
+    command.envs([("PMI_FD", "99"), ("PMI_RANK", "0"), ("PMI_SIZE", "1")]);
+    assert!(loaded_by(&sandbox, &mut command).ends_with("libmpi.so.40"));
+}

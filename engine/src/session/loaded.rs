@@ -3,11 +3,11 @@
 use super::streams::Queues;
 use crate::{
     failure::{Result, failure, invalid},
-    host::{INTERRUPT_POLL, host},
-    queue::Queue,
+    host::host,
+    job::queue::Queue,
 };
 use arrays::{GlobalArray, Layout, Placement, Sequence, Sharing, Tiling, scatter, tuple};
-use collectives::lock;
+use collectives::{INTERRUPT_POLL, lock};
 use hal::{Function, Port, Program, Rank, Stream, Tensor};
 use std::{
     mem,

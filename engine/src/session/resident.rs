@@ -1,20 +1,15 @@
 //! A global array on the ranks, until it is donated to a call.
 
 use crate::{
-    engine::Engine,
     failure::{Result, failure, invalid},
     host::unlocked,
-    place::Place,
-    queue::Queue,
-    ticket::Purpose,
-    visit::Visit,
+    job::{access::AccessRequest, engine::Engine, intent::Purpose, queue::Queue},
+    values::position::{MAIN_LANE, QueuePosition},
 };
 use arrays::GlobalArray;
 use collectives::{Generation, lock};
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use hal::Timeout;
+use std::sync::{Arc, Mutex};
 
 /// Where an array comes from.
 pub struct Origin {
@@ -22,7 +17,7 @@ pub struct Origin {
     pub _queue: Arc<Queue>,
     pub session: u32,
     pub port: u32,
-    pub timeout: Option<Duration>,
+    pub timeout: Timeout,
 }
 
 pub struct Resident {
@@ -34,12 +29,13 @@ pub struct Resident {
 }
 
 /// A callback's own engine, or else the process's.
-pub fn visit(timeout: Option<Duration>) -> Result<Visit> {
-    let (engine, outer) = (Engine::get(), Place::current());
+pub fn request(timeout: Timeout) -> Result<AccessRequest> {
+    let (engine, outer) = (Engine::get(), QueuePosition::current());
     if outer.is_some() && engine.spanning_queue().is_some() {
         return Err(failure("a callback cannot use a session, which has ranks in other processes"));
     }
-    Ok(Visit::new(engine.beside(outer), timeout))
+    let lane = if outer.is_some() { engine.lanes.free(outer)? } else { MAIN_LANE };
+    Ok(AccessRequest::new(engine.of_lane(lane), timeout))
 }
 
 impl Resident {
@@ -52,7 +48,7 @@ impl Resident {
     pub(super) fn contents(&self, name: &str) -> Result<GlobalArray> {
         if self.generation.is_inherited() {
             return Err(failure(format!(
-                "{name} belongs to the process that this one was forked from; pass the child a NumPy array"
+                "{name} belongs to the process that this one was forked from; read it into NumPy before the fork, or start the child with 'spawn'"
             )));
         }
         let donated = || failure(format!("{name} was donated to an earlier call; use that call's result instead"));
@@ -73,10 +69,10 @@ impl Resident {
         if !array.is_spread() {
             return unlocked(|| array.gather(None, target)).map_err(failure);
         }
-        let (Origin { session, port, .. }, visit) = (&self.origin, visit(self.origin.timeout)?);
+        let (Origin { session, port, .. }, request) = (&self.origin, request(self.origin.timeout)?);
         unlocked(|| {
-            let turn = visit.take_turn(Purpose::Gather { session: *session, port: *port })?;
-            array.gather(turn.engine.spanning_queue().as_ref().map(|queue| &queue.ranks), target).map_err(failure)
+            let access = request.acquire(Purpose::Gather { session: *session, port: *port })?;
+            array.gather(access.engine.spanning_queue().as_ref().map(|queue| &queue.ranks), target).map_err(failure)
         })
     }
 }

@@ -8,6 +8,7 @@ import collections
 import contextlib
 import itertools
 import json
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,8 @@ _BARRIERS, _EXITED = "iree_collectives/barriers/", "iree_collectives/exited/"
 _PREEMPTION, _ROLL_CALL = "iree_collectives/preemption/", "iree_collectives/roll_call"
 _LONGEST_PAUSE = 0.1
 _NOTICE_POLL = 0.2
-_LONGEST_WAIT_IN_MS = 300_000
+# Such a wait still ends if a process exits or the job fails.
+_NO_LIMIT = sys.maxsize
 
 
 def _ask(verb: str, **fields: object) -> list[tuple[str, str]]:
@@ -108,7 +110,7 @@ class Client:
 
     def get_live_nodes(self, process_ids: Sequence[int]) -> dict[int, int]:
         """Each with its incarnation. A process that dies ends the job, so this gives all of them or raises."""
-        self.wait_at_barrier(_ROLL_CALL, _LONGEST_WAIT_IN_MS, process_ids)
+        self.wait_at_barrier(_ROLL_CALL, _NO_LIMIT, process_ids)
         return dict.fromkeys(process_ids, 0)
 
     def shutdown(self) -> None:
@@ -159,5 +161,5 @@ class Preemptions:
                     return
             with self._lock:
                 client.key_value_set(f"{_PREEMPTION}steps/{jax.process_index()}", str(self._last_step + 1))
-                client.wait_at_barrier(_PREEMPTION, _LONGEST_WAIT_IN_MS)
+                client.wait_at_barrier(_PREEMPTION, _NO_LIMIT)
                 self._chosen = max(int(step) for _, step in client.key_value_dir_get(f"{_PREEMPTION}steps"))

@@ -31,6 +31,7 @@ _numbers = itertools.count(1 << 40)
 
 def register() -> None:
     _jax_internals.register_plugin(PLATFORM, _native.pjrt_api(_Compiler()), _client_options)
+    _jax_internals.let_interruptions_through()
     _jax_internals.wrap_lowering(_lower)
     _jax_internals.wrap_export(_export)
     _jax_internals.take_over_compiling(PLATFORM, _compile)

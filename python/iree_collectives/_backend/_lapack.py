@@ -1,13 +1,14 @@
 """Which of JAX's calls of LAPACK go to LAPACK itself, and not to our kernels.
 
 The sign of an eigenvector or a singular vector, and the order of eigenvalues or of a Schur form, are LAPACK's own
-choice. Samples and projections depend on it, so only LAPACK gives JAX's numbers.
+choice. Samples and projections depend on it, so only LAPACK gives JAX's numbers. But it also depends on the CPU, so
+processes on unlike ones use our kernels.
 """
 
 import re
 from typing import Any
 
-from .. import _jax_internals
+from .. import _jax_internals, _native
 from ..importer._jaxlib import Ops, call_target, copy, ir, stablehlo
 from . import _custom_calls
 
@@ -19,6 +20,8 @@ _SVD = re.compile("lapack_.(gesdd|gesvd)_ffi")
 def goes_to_kernel(call: Any) -> bool:
     """So does one that gives only values which have an order of their own."""
     name = call_target(call)
+    if _native.common_cpu():
+        return name.startswith(PREFIX)
     if re.match("lapack_.(syevd|heevd)", name):
         return bool(_custom_calls.settings_of(call)["mode"].value == ord("N"))
     return name.startswith(PREFIX) and not CHOOSES.match(name)

@@ -6,7 +6,7 @@ use crate::{
     foreign_calls::ForeignCall,
     gil::{self, Held},
 };
-use collectives::StoreRequest;
+use collectives::{StoreRequest, log};
 use engine::{
     Body, Callback, CompileSettings, Compiled, Compiler, Devices, Engine, Failure, HostBytes, HostFunction, MemoryKind,
     Moves, Port, Source, View, failure,
@@ -15,7 +15,6 @@ use hal::Rank;
 use pyo3::{exceptions::PyKeyboardInterrupt, ffi, prelude::*, pybacked::PyBackedBytes, types::PyList};
 use std::{
     collections::BTreeSet,
-    io::{self, Write},
     sync::{
         Arc, LazyLock, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -148,11 +147,7 @@ fn report_fallback(program: &str, reason: &str, members: &[usize]) {
     static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let is_first = Devices::running().zip(members.first()).is_none_or(|(devices, first)| devices.local.contains(first));
     if is_first && REPORTED.lock().expect("inserting does not panic").insert(reason.into()) {
-        let line = format!(
-            "iree-collectives: {program} takes IREE's pipeline, which is much slower in loops, because {reason}\n"
-        );
-        // In one write, since a job's processes share their log.
-        let _ = io::stderr().write_all(line.as_bytes());
+        log(&format!("{program} takes IREE's pipeline, which is much slower in loops, because {reason}"));
     }
 }
 

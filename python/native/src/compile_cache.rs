@@ -1,18 +1,15 @@
 //! Compiles through the user's cache, and shows that a long compile is under way.
 
-use crate::error::{SIGNAL_POLL, check_signals, raised};
+use crate::error::{check_signals, raised};
 use cache::{Cache, Key, Lookup};
+use collectives::{Compiling, INTERRUPT_POLL, log};
 use engine::CompileSettings;
 use indicatif::{ProgressBar, ProgressStyle};
 use pyo3::{exceptions::PyRuntimeWarning, prelude::*, pybacked::PyBackedBytes, types::PyBytes};
 use std::{
     ffi::CString,
-    fs,
-    io::{self, IsTerminal, Write},
-    sync::{
-        OnceLock,
-        mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender},
-    },
+    io::{self, IsTerminal},
+    sync::mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender},
     thread,
     time::{Duration, Instant},
 };
@@ -34,7 +31,7 @@ pub fn cached<'py>(
     parts: Option<Vec<PyBackedBytes>>,
     make: Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyBytes>> {
-    let progress = Progress::start(name);
+    let (progress, _compiling) = (Progress::start(name), Compiling::begin());
     let make = || {
         progress.report(Activity::Compiling);
         Ok::<_, PyErr>(make.call0()?.cast_into::<PyBytes>()?)
@@ -48,7 +45,7 @@ pub fn cached<'py>(
                 Ok(Lookup::Busy) => progress.report(Activity::Waiting),
                 outcome => return Ok::<_, PyErr>(outcome),
             }
-            thread::sleep(SIGNAL_POLL / 5);
+            thread::sleep(INTERRUPT_POLL / 5);
             check_signals()?;
         }
     };
@@ -79,15 +76,13 @@ fn configured() -> PyResult<Option<Cache>> {
 /// Its model and features. Hosts with different ones may share a home folder.
 #[pyfunction]
 pub fn cpu() -> &'static str {
-    static CPU: OnceLock<String> = OnceLock::new();
-    CPU.get_or_init(|| {
-        let lines =
-            fs::File::open("/proc/cpuinfo").into_iter().flat_map(|file| io::BufRead::lines(io::BufReader::new(file)));
-        let first_core = lines.map_while(Result::ok).take_while(|line| !line.is_empty());
-        first_core
-            .filter(|line| ["vendor_id", "cpu family", "model", "flags"].iter().any(|it| line.starts_with(it)))
-            .collect()
-    })
+    hal::describe_cpu()
+}
+
+/// LLVM's name of the CPU that the job's processes have in common, if that is not this host's own.
+#[pyfunction]
+pub fn common_cpu() -> PyResult<Option<&'static str>> {
+    hal::common_cpu().map_err(raised)
 }
 
 #[derive(Clone, Copy)]
@@ -137,10 +132,7 @@ fn show(name: &str, reports: &Receiver<Activity>) {
             spinner.set_message(text);
             spinner.tick();
         } else if start.elapsed() > LONG_IN_A_LOG {
-            // In one write, since a job's processes share their log.
-            let line = format!("iree-collectives: still {text}, after {} s\n", LONG_IN_A_LOG.as_secs());
-            let _ = io::stderr().write_all(line.as_bytes());
-            return;
+            return log(&format!("still {text}, after {} s", LONG_IN_A_LOG.as_secs()));
         }
     }
 }

@@ -4,12 +4,16 @@ use crate::gil;
 use engine::{Failure, Kind};
 use pyo3::{
     create_exception,
-    exceptions::{PyKeyboardInterrupt, PyRuntimeError, PyValueError},
+    exceptions::{PyRuntimeError, PyValueError},
+    ffi,
     prelude::*,
 };
-use std::{cell::Cell, fmt::Display, time::Duration};
-
-pub const SIGNAL_POLL: Duration = Duration::from_millis(50);
+use std::{
+    cell::Cell,
+    ffi::{c_int, c_void},
+    fmt::Display,
+    ptr,
+};
 
 create_exception!(
     iree_collectives,
@@ -34,17 +38,29 @@ pub fn invalid(error: impl Display) -> PyErr {
 
 pub fn to_python(failure: Failure) -> PyErr {
     failure.note_raised();
-    match failure.kind {
-        Kind::Invalid => invalid(failure),
-        Kind::Interrupted => INTERRUPTION.take().unwrap_or_else(|| PyKeyboardInterrupt::new_err(())),
-        Kind::Failed | Kind::OutOfMemory | Kind::Foreign(_) => raised(failure),
-    }
+    INTERRUPTION
+        .take()
+        .unwrap_or_else(|| if failure.kind == Kind::Invalid { invalid(failure) } else { raised(failure) })
 }
 
-/// [`to_python`] gives the exception back.
+/// [`to_python`] gives the exception back. jaxlib cannot carry it, so otherwise Python raises it at its next line.
 pub fn interruption(error: PyErr) -> Failure {
+    extern "C" fn raise(_: *mut c_void) -> c_int {
+        let restore = |error: PyErr| gil::attach(|python| error.restore(python));
+        INTERRUPTION.take().and_then(restore).map_or(0, |()| -1)
+    }
     INTERRUPTION.set(Some(error));
+    // SAFETY: this may be called at any time. The function runs on the main thread, which alone is interrupted.
+    unsafe { ffi::Py_AddPendingCall(Some(raise), ptr::null_mut()) };
     Failure { kind: Kind::Interrupted, message: "interrupted by a signal".into() }
+}
+
+/// Whether a signal handler's exception has yet to be raised.
+pub fn is_interrupted() -> bool {
+    let interruption = INTERRUPTION.take();
+    let is_pending = interruption.is_some();
+    INTERRUPTION.set(interruption);
+    is_pending
 }
 
 /// Runs Python's signal handlers. Other threads have none, and may never get the GIL back once Python is exiting.

@@ -41,9 +41,8 @@ impl Host for Interpreter {
 
     fn caller(&self) -> Result<Caller> {
         let ask = |python: Python| {
-            let threading = python.import("threading")?;
-            let name: String = threading.call_method0("current_thread")?.getattr("name")?.extract()?;
-            let threads: usize = threading.call_method0("active_count")?.extract()?;
+            let (name, threads): (String, usize) =
+                python.import("iree_collectives._threads")?.call_method0("describe_current")?.extract()?;
             Ok(Caller { name: xxh3_64(name.as_bytes()), has_company: threads > 1 })
         };
         in_python(ask).map_err(failure)
@@ -79,8 +78,10 @@ impl Rendezvous for Store {
         in_python(|python| self.put.call1(python, (key, value)).map(drop))
     }
 
-    fn get(&self, key: &str, limit: Option<Duration>) -> std::result::Result<String, String> {
-        let milliseconds = limit.unwrap_or(Duration::MAX).as_millis().min(i32::MAX as u128) as i32;
-        in_python(|python| self.get.call1(python, (key, milliseconds))?.extract(python))
+    fn get(&self, key: &str, limit: Duration) -> std::result::Result<Option<String>, String> {
+        match in_python(|python| self.get.call1(python, (key, limit.as_millis()))?.extract(python)) {
+            Err(reason) if reason.starts_with("DEADLINE_EXCEEDED") => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 }

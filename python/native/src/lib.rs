@@ -31,10 +31,12 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(backend::ask_store, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::cached, module)?)?;
     module.add_function(wrap_pyfunction!(backend::leaves_eager_ops, module)?)?;
+    module.add_function(wrap_pyfunction!(compile_cache::common_cpu, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::cpu, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::digest, module)?)?;
     module.add_function(wrap_pyfunction!(backend::was_asked_to_terminate, module)?)?;
     module.add_function(wrap_pyfunction!(files::write_whole, module)?)?;
+    module.add_function(wrap_pyfunction!(exit::call_briefly, module)?)?;
     module.add_function(wrap_pyfunction!(exit::claim_failure, module)?)?;
     module.add_function(wrap_pyfunction!(exit::prepare_to_exit, module)?)
 }

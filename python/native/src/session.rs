@@ -5,9 +5,8 @@ use crate::{
     error::{invalid, to_python},
     module::Module,
 };
-use hal::{JobOptions, SessionOptions};
+use hal::{JobOptions, SessionOptions, Timeout};
 use pyo3::prelude::*;
-use std::time::Duration;
 
 #[pyclass(frozen)]
 pub struct Array(engine::Resident);
@@ -51,12 +50,11 @@ impl Session {
         ranks: Option<usize>,
         driver: Option<&str>,
         backend: &str,
-        timeout: f64,
+        timeout: Option<f64>,
     ) -> PyResult<Self> {
-        let timeout =
-            Duration::try_from_secs_f64(timeout).map_err(|_| invalid("the timeout must be 0 or more seconds"))?;
-        let job = JobOptions::default().backend(backend.parse().map_err(invalid)?);
-        let job = job.timeout(Some(timeout).filter(|it| !it.is_zero()));
+        let timeout = timeout.map_or(Some(Timeout::default()), Timeout::from_seconds);
+        let timeout = timeout.ok_or_else(|| invalid("the timeout must be 0 or more seconds"))?;
+        let job = JobOptions::default().backend(backend.parse().map_err(invalid)?).timeout(timeout);
         let program =
             SessionOptions::default().ranks(ranks).driver(driver.map(str::parse).transpose().map_err(invalid)?);
         engine::Session::open(&module.0, function, job, program).map(Self).map_err(to_python)

@@ -136,3 +136,20 @@ with concurrent.futures.ThreadPoolExecutor() as pool, _jaxlib.within():
 print(set(done), list(others))
 """
     assert script(text) == "{2} [None, None, None]\n"
+
+
+def test_any_number_of_threads_may_be_in_callbacks(script):
+    text = """
+import time
+everyone = threading.Barrier(9)
+def meet(v):
+    arrived[int(v)].set()
+    everyone.wait(30)
+    return v
+arrived, meeting = [threading.Event() for _ in range(9)], jax.jit(lambda v: jax.pure_callback(meet, v, v))
+brief = calling(lambda: time.sleep(0.01) or 1)
+with concurrent.futures.ThreadPoolExecutor(9) as pool:
+    print(sum(pool.map(lambda k: (k and arrived[k - 1].wait(), float(meeting(np.float32(k))))[1], range(9))))
+    print(sum(pool.map(lambda _: float(brief(np.float32(0))), range(300))))
+"""
+    assert script(text) == "36.0\n300.0\n"

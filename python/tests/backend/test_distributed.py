@@ -113,7 +113,7 @@ def test_flax_trains_and_orbax_saves_across_hosts(nnx, tmp_path, two_hosts):
     [
         (
             "os.kill(os.getpid(), __import__('signal').SIGKILL)",
-            "rank 1 has stopped responding.*process 1 is frozen or dead",
+            "rank 1 has stopped responding.*process 1 is dead",
         ),
         ("1 / 0", "process 1 has exited with an error"),
         ("sys.exit()", "rank 1 returned"),
@@ -122,6 +122,32 @@ def test_flax_trains_and_orbax_saves_across_hosts(nnx, tmp_path, two_hosts):
 def test_a_process_that_is_gone_is_named(tmp_path, leaves, message):
     left, _ = run_both(tmp_path, f"mean()\nif process:\n    {leaves}\nmean()", on_ranks(2))
     assert left.returncode == 1 and re.search(f"JaxRuntimeError: .*{message}", left.stderr), left
+
+
+@pytest.mark.parametrize("leaver", [0, 1])
+def test_an_exit_code_is_kept(tmp_path, leaver):
+    done = run_both(tmp_path, f"mean()\nif process == {leaver}:\n    sys.exit(42)\nmean()", on_ranks(2))
+    assert (done[leaver].returncode, done[1 - leaver].returncode) == (42, 1), done
+
+
+@pytest.mark.parametrize(("leaver", "leaves"), [(0, "sys.exit(3)"), (1, "1 / 0")])
+def test_a_process_that_exits_before_it_has_devices_is_named(tmp_path, leaver, leaves):
+    left = run_both(tmp_path, f"if process == {leaver}:\n    {leaves}\nmean()", on_ranks(2))[1 - leaver]
+    assert left.returncode == 1 and f"process {leaver} exited before it started its devices" in left.stderr, left
+
+
+def test_a_pause_is_logged_and_left_to_jaxs_heartbeat(tmp_path):
+    text = """
+import signal, subprocess
+mean()
+if process:
+    subprocess.Popen(["sh", "-c", f"sleep 3; kill -CONT {os.getpid()}"])
+    os.kill(os.getpid(), signal.SIGSTOP)
+print(mean())
+"""
+    done = run_both(tmp_path, text, on_ranks(2, clock_speed=15))
+    assert [(it.returncode, it.stdout) for it in done] == [(0, "6.0\n")] * 2, done
+    assert "rank 1 has not responded for 1 s" in done[0].stderr
 
 
 def test_an_mpi_that_cannot_join_them_is_refused(tmp_path):

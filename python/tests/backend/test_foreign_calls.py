@@ -27,7 +27,7 @@ def library(tmp_path_factory):
     subprocess.run(words, check=True)
     library, capsule = ctypes.CDLL(path), jax.ffi.pycapsule
     four_ranks()
-    for name in STATELESS:
+    for name in [*STATELESS, "throw_unless_zero"]:
         jax.ffi.register_ffi_target(name, capsule(library[name]))
     library.counter_id.restype = library.counter_info.restype = ctypes.c_void_p
     jax.ffi.register_ffi_type(
@@ -208,3 +208,11 @@ def test_an_svd_that_lapack_divides_ends_on_an_infinity():
     a[0, 0, 0] = np.inf
     for svd in (jnp.linalg.svd, jax.jit(lambda a: jnp.linalg.svd(a))):
         assert np.isfinite(svd(*on_rank(a))[1]).all(1).tolist() == [False, True]
+
+
+def test_a_handlers_exception_is_raised_with_its_text():
+    call = jax.jit(lambda x: jax.ffi.ffi_call("throw_unless_zero", x)(x))
+    for value, text in [(1, "threw an exception: bad mesh size"), (2, "no std::exception")]:
+        with pytest.raises(jax.errors.JaxRuntimeError, match=text):
+            call(*on_rank(np.full(1, value, "f4"))).block_until_ready()
+    assert call(*on_rank(np.zeros(1, "f4"))).tolist() == [0]

@@ -163,6 +163,32 @@ def test_processes_that_pair_different_threads_raise(script):
     assert sorted(script(THREADS + text, processes=2, succeeds=False).stdout.split()) == ["True"] * 2 + ["[6.]"] * 2
 
 
+def test_an_extra_thread_in_one_process_changes_nothing(script):
+    text = """
+if jax.process_index() == 0:
+    threading.Thread(target=lambda: time.sleep(3)).start()
+work(x, None), work(x, None)
+"""
+    assert script(THREADS + text, processes=2).stdout == "[6.]\n" * 4
+
+
+def test_unnamed_threads_that_go_in_another_order_raise(script):
+    text = """
+may_call = [threading.Event(), threading.Event()]
+def call(number):
+    may_call[number].wait()
+    try:
+        print(total(x + 0 * number), flush=True)
+    except jax.errors.JaxRuntimeError as error:
+        print("different names" in str(error), flush=True)
+(x + 0).block_until_ready()
+threads = [threading.Thread(target=call, args=[number], daemon=True) for number in range(2)]
+[it.start() for it in threads]
+may_call[jax.process_index()].set(), threads[jax.process_index()].join(), time.sleep(1), sys.exit(1)
+"""
+    assert script(THREADS + text, processes=2, succeeds=False).stdout.split() == ["True"] * 2
+
+
 def test_a_main_thread_may_follow_another_processs_threads(script):
     text = 'for name in "ab":\n    print(total(x)) if jax.process_index() else work(x, name)'
     assert script(THREADS + text, processes=2).stdout == "[6.]\n" * 4
@@ -220,6 +246,29 @@ except jax.errors.JaxRuntimeError as error:
     assert script(HELD + DISAGREEING + text).stdout == "True 5.0 10 [6.]\n"
 
 
+@pytest.mark.parametrize("fails", ["before", "after"])
+def test_calls_with_collectives_that_are_queued_behind_a_failure_still_run(script, fails):
+    text = f"""
+def check(x):
+    time.sleep(0.2)
+    assert x[0] != 0, "rank 0 objects"
+    return x
+before = sharded(lambda x: lax.psum(jax.pure_callback(check, x, x), "x"))
+after = sharded(lambda x: jax.pure_callback(check, x, x * lax.psum(x, "x")))
+spread = jax.shard_map(lambda x: x + lax.psum(x, "x"), mesh=mesh, in_specs=P("x"), out_specs=P("x"))
+step = jax.jit(spread, donate_argnums=0)
+state = step(x + 0)
+for _ in range(2):
+    failed = {fails}(x)
+    dependent, state, later = step(x + failed), step(step(state)), most(x)
+    try:
+        dependent.block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        print("rank 0 objects" in str(error), np.asarray(state)[0], later)
+"""
+    assert script(text).stdout == "True 186.0 [3.]\nTrue 4686.0 [3.]\n"
+
+
 @pytest.mark.parametrize(
     ("call", "processes", "succeeds"), [("choose(x)", 0, True), ("choose(x)", 2, False), ("print(choose(x))", 2, False)]
 )
@@ -257,3 +306,13 @@ with jax.profiler.trace("traces", create_perfetto_trace=True):
         at_line = [it["name"] for it in ours if "user.py:11" in it.get("args", {}).get("source", "")]
         assert sum("all_reduce" in name for name in at_line) == at_line.count("waiting for peers") == 3
         assert len(at_line) > 6, "it has no computation"
+
+
+def test_a_wrapper_that_only_has_the_library_leaves_the_job_to_its_child(run):
+    wrapper = (
+        "import ctypes, subprocess, sys; ctypes.CDLL('libmpi.so.40'); subprocess.run([sys.executable, *sys.argv[1:]])"
+    )
+    done = run(
+        "python", "-c", wrapper, "-c", "import jax; print(jax.process_count())", processes=2, variables=on_ranks(2)
+    )
+    assert done.stdout == "2\n2\n"

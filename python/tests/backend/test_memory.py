@@ -1,6 +1,7 @@
 """The ranks' memory: who may see it, who owns it, and when the system gets it back."""
 
 import pytest
+from conftest import on_ranks
 
 START = """\
 import gc, os, time
@@ -158,3 +159,86 @@ os.write(wake, b"x")
 os.waitpid(child, 0)
 """
     assert script(text, processes=processes) == expected
+
+
+def test_a_forked_child_that_computes_is_told_how_to_start(script):
+    text = """
+if (child := os.fork()) == 0:
+    try:
+        jax.device_put(np.ones(2)).block_until_ready()
+    except RuntimeError as error:
+        print("neither compute" in str(error), "spawn" in str(error), flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+"""
+    assert script(text) == "True True\n"
+
+
+def test_a_large_temporary_needs_no_gap_among_the_arrays_before_it(script):
+    text = """
+def needing(share):
+    rows = int(share * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) >> 22
+    def never_run(v):
+        grid = jax.lax.fori_loop(0, v.astype(int), lambda i, a: a.at[i].add(a[i + 1]), jnp.full((rows, 1 << 20), v))
+        return grid[v.astype(int)]
+    return jax.jit(lambda v: jax.lax.cond(v > 0, never_run, lambda v: jnp.full(1 << 20, v), v))(-1.0).block_until_ready()
+kept = needing(0.4)
+print((needing(0.65) + kept).mean())
+"""
+    assert script(text) == "-2.0\n"
+
+
+@pytest.mark.parametrize("processes", [0, 2])
+def test_arrays_may_be_larger_than_a_ranks_share_of_the_address_space(run, processes):
+    text = """
+import resource
+resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
+import jax, jax.numpy as jnp, numpy as np
+print(jax.jit(lambda v: jnp.full(600 << 20, v, "u1"))(1)[-1])
+def each(x):
+    return jax.lax.psum(jnp.full(20 << 20, x[0]), "x")[::1 << 23]
+pair = jax.sharding.Mesh(jax.devices()[::4], "x")
+print(jax.jit(jax.shard_map(each, mesh=pair, in_specs=jax.P("x"), out_specs=jax.P()))(np.arange(1.0, 3)))
+"""
+    printed = run("python", "-c", text, processes=processes, variables=on_ranks(8)).stdout
+    assert set(printed.splitlines()) == {"1", "[3. 3. 3.]"}
+
+
+def test_memory_returns_after_a_caught_failure(script):
+    text = """
+mesh = jax.sharding.Mesh(jax.devices(), "x")
+def each(x):
+    return jax.lax.fori_loop(0, 1 + jax.lax.axis_index("x"), lambda _, it: jax.lax.pmean(it, "x"), x)
+uneven = jax.jit(jax.shard_map(each, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False))
+kept = [jax.device_put(np.ones(4000, "f4"), jax.NamedSharding(mesh, P("x")))]
+uneven.lower(kept[0]).compile(), kept[0].sum()
+before = held_mib()
+for _ in range(3):
+    large = jax.device_put(np.broadcast_to(np.uint8(1), (64, 1 << 20)), first)
+    kept.append(jax.device_put(np.ones(4000, "f4"), kept[0].sharding))
+    try:
+        uneven(kept[-1]).block_until_ready()
+    except jax.errors.JaxRuntimeError:
+        print("caught")
+    del large
+print(sum(it.sum() for it in kept))
+while held_mib() - before > 40:
+    time.sleep(0.1)
+"""
+    assert script(text) == "caught\n" * 3 + "16000.0\n"
+
+
+def test_memory_that_may_not_be_executed_is_not_called_damaged(script):
+    text = """
+import ctypes
+PR_SET_MDWE, REFUSE_EXEC_GAIN_IN_THIS_PROCESS = 65, 3
+if ctypes.CDLL(None).prctl(PR_SET_MDWE, REFUSE_EXEC_GAIN_IN_THIS_PROCESS, 0, 0, 0):
+    raise SystemExit(print("unsupported"))
+try:
+    jax.jit(lambda x: x * 2 + 1)(np.ones(3))
+except jax.errors.JaxRuntimeError as error:
+    print(error)
+"""
+    if (printed := script(text)) == "unsupported\n":
+        pytest.skip("this needs Linux 6.7")
+    assert "may not make memory executable" in printed and "damaged" not in printed

@@ -14,11 +14,11 @@ use crate::{
     channel::{Channel, Endpoint},
     job::{Activity, Job},
     memory::{CROWDED_INLINE_BYTES, INLINE_BYTES, Pool, Segment},
-    model::{BackendChoice, Catalog, Error, Patience, Rank, Result},
+    model::{BackendChoice, Catalog, Error, Patience, Rank, Result, Timeout},
 };
 use census::{Census, Introduction};
 use manifest::Manifest;
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc};
 
 /// This process's ranks, connected. They outlast the programs that run on them.
 pub struct Crew {
@@ -54,6 +54,7 @@ impl Crew {
         let activity = |rank| Arc::new(Activity::new(Rank(rank), catalog.clone()));
         let activities: Vec<_> = census.local.clone().map(activity).collect();
         job.watch().adopt(activities.clone())?;
+        census.neighbour.inspect(|(process, id)| job.watch().watch_neighbour(*process, *id));
         let segment = Arc::new(share_segment(job, &census)?);
         let uses_ipus = census.backend == BackendChoice::Gcl;
         let ipus = uses_ipus.then(|| gcl::Device::open(ranks, census.local.clone())).transpose()?;
@@ -177,12 +178,17 @@ impl Crew {
         self.endpoints.iter().for_each(|endpoint| endpoint.activity.finish_for_good());
     }
 
+    /// Says that no thread of this process will be in a collective again, so that memory which one was shown can be freed.
+    pub fn lift_quarantine(&self) {
+        self.endpoints.iter().for_each(|endpoint| endpoint.pool.lift_quarantine());
+    }
+
     /// Fails if the job has failed or been left, or belongs to the process that this one was forked from.
     pub fn check(&self) -> Result<()> {
         self.job.watch().check()
     }
 
-    pub fn set_timeout(&self, timeout: Option<Duration>) {
+    pub fn set_timeout(&self, timeout: Timeout) {
         self.job.watch().set_timeout(timeout);
     }
 }

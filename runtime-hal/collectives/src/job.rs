@@ -7,6 +7,7 @@ mod host;
 mod in_process;
 mod launcher;
 mod post;
+mod roster;
 mod store;
 mod switchboard;
 mod tally;

@@ -38,7 +38,12 @@ pub use manifest::{Reducer, Scalar};
 pub use memory::{Block, Loan, Pool, Usage};
 pub use model::{
     ANY_CALLER, BackendChoice, Error, Event, Failure, JobOptions, OUT_OF_MEMORY, Operation, Patience, Pattern, Profile,
-    Rank, Result, Setting, StridedGroups,
+    Rank, Result, Setting, StridedGroups, Timeout,
 };
 pub use mpi::shut_down_mpi;
-pub use system::{Generation, lock};
+pub use system::{
+    Generation,
+    interrupt::{INTERRUPT_POLL, set_interrupt_check},
+    lock, log,
+    work::{Compiling, count_call},
+};

@@ -1,6 +1,7 @@
 //! The memory that a host's ranks share: their mailboxes, and the pools that their tensors are in.
 
 mod mailbox;
+mod overflow;
 mod pages;
 mod pool;
 mod segment;

@@ -8,6 +8,7 @@ mod operation;
 mod options;
 mod profile;
 mod setting;
+mod timeout;
 
 pub(crate) use catalog::{Catalog, Legend, expand_groupings};
 pub use error::{Error, Failure, OUT_OF_MEMORY, Result};
@@ -21,3 +22,5 @@ pub use options::{BackendChoice, JobOptions, Patience};
 pub(crate) use profile::Recorder;
 pub use profile::{Event, Profile};
 pub use setting::Setting;
+pub use timeout::Timeout;
+pub(crate) use timeout::{NoticeSchedule, scaled};

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Error, Result},
-    system::{Generation, companion, lock},
+    system::{Generation, companion, interrupt::INTERRUPT_POLL, lock},
 };
 use mpi_transport::{Family, Handle, Mpi, Wanted};
 use std::{
@@ -75,11 +75,10 @@ fn call<T>(function: impl FnOnce(&Mpi) -> Result<T, mpi_transport::Error>) -> Re
     }
 }
 
-/// Whether MPI is running, or was not started in time.
-fn start(families: &'static [Family], deadline: Option<Instant>, leave: fn()) -> Result<bool> {
+fn start(families: &'static [Family], may_wait: &mut impl FnMut() -> Result<()>, leave: fn()) -> Result<()> {
     let mut state = state()?;
     if !matches!(*state, State::NotStarted) {
-        return Ok(true);
+        return Ok(());
     }
     let interface = mpi_transport::bind(&Wanted { families, prefixes: companion::prefixes() }).map_err(refusal)?;
     STARTER.get_or_init(|| (Generation::current(), leave));
@@ -94,9 +93,12 @@ fn start(families: &'static [Family], deadline: Option<Instant>, leave: fn()) ->
     *state = State::Abandoned;
     let owner =
         thread::Builder::new().name("mpi".into()).spawn(own).map_err(|error| Error::System(error.to_string()))?;
-    let limit = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-    let Ok(outcome) = outcome.recv_timeout(limit) else { return Ok(false) };
-    let mpi = outcome?;
+    let mpi = loop {
+        match outcome.recv_timeout(INTERRUPT_POLL) {
+            Ok(outcome) => break outcome?,
+            Err(_) => may_wait()?,
+        }
+    };
     if mpi.may_race && mpi.process == 0 {
         eprintln!(
             "iree-collectives: warning: MPI was started without MPI_THREAD_MULTIPLE, and our threads call it at any \
@@ -104,7 +106,7 @@ fn start(families: &'static [Family], deadline: Option<Instant>, leave: fn()) ->
         );
     }
     *state = State::Running(Running { mpi, stop, owner });
-    Ok(true)
+    Ok(())
 }
 
 /// Names the library that is running.
@@ -128,22 +130,17 @@ pub fn shut_down_mpi(limit: Option<Duration>) -> Result<()> {
 }
 
 impl Transport {
-    /// Every process must call this. `None` if one has not by the deadline.
+    /// Every process must call this. Until all have, it calls `may_wait` now and then, whose error ends the wait.
     ///
     /// `families` suit the launcher. `leave` is called if the application finalizes MPI, and must end all use of it.
-    pub fn open(families: &'static [Family], deadline: Option<Instant>, leave: fn()) -> Result<Option<Self>> {
-        if !start(families, deadline, leave)? {
-            return Ok(None);
-        }
+    pub fn open(families: &'static [Family], mut may_wait: impl FnMut() -> Result<()>, leave: fn()) -> Result<Self> {
+        start(families, &mut may_wait, leave)?;
         // Leaked on failure, since MPI may still write to it.
         let slot = Box::into_raw(Box::default());
         // SAFETY: the slot stays in place.
         let mut request = Request(Some(call(|mpi| unsafe { mpi.duplicate_world(slot) })?));
         while !request.has_ended()? {
-            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
-                abandon();
-                return Ok(None);
-            }
+            may_wait()?;
             thread::sleep(Duration::from_micros(50));
         }
         // SAFETY: the request has ended, so the slot is ours again and holds a communicator.
@@ -151,7 +148,7 @@ impl Transport {
         // SAFETY: the communicator is live.
         call(|mpi| unsafe { mpi.return_errors(communicator) })?;
         let (process, processes) = call(|mpi| Ok((mpi.process, mpi.processes)))?;
-        Ok(Some(Self { communicator, process, processes }))
+        Ok(Self { communicator, process, processes })
     }
 
     /// # Safety

@@ -2,15 +2,34 @@
 
 pub mod cgroup;
 pub mod companion;
+pub mod cores;
 mod fork;
+pub mod interrupt;
 pub mod memfd;
 pub mod numa;
+pub mod work;
 
 pub use fork::Generation;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    io::{self, Write},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 /// A panic under one of our locks fails the job, so what the lock guards is never trusted again.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Writes a line to standard error in one piece, since a job's processes share their log.
+pub fn log(text: &str) {
+    let _ = io::stderr().write_all(format!("iree-collectives: {text}\n").as_bytes());
+}
+
+/// Whether this process of our own host has ended, even if its parent has yet to ask how.
+pub fn has_ended(process: u32) -> bool {
+    match procfs::process::Process::new(process as i32).and_then(|it| it.stat()) {
+        Ok(status) => status.state == 'Z' && status.num_threads <= 1,
+        Err(error) => matches!(error, procfs::ProcError::NotFound(_)),
+    }
 }

@@ -2,6 +2,7 @@
 
 use crate::{
     attributes::{Attribute, Storage},
+    catching,
     outcome::{self, Error},
     services::{self, Context, Invocation},
     sys::{self, Line, Versioned},
@@ -127,7 +128,7 @@ impl Call {
         frame.size = mem::offset_of!(Versioned<sys::Frame>, fields.future);
         // SAFETY: all that the frame points to lasts until the future is settled.
         unsafe {
-            Error::take((self.handler)(&mut frame))?;
+            catching::call(self.handler, &mut frame)?;
             if frame.fields.future.is_null() { Ok(()) } else { outcome::wait(frame.fields.future) }
         }
     }

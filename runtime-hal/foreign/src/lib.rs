@@ -13,6 +13,7 @@ mod sys;
 mod attributes;
 mod outcome;
 
+mod catching;
 mod services;
 
 mod call;

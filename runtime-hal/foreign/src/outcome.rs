@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub const UNKNOWN: u32 = 2;
 pub const UNIMPLEMENTED: u32 = 12;
 pub const RESOURCE_EXHAUSTED: u32 = 8;
 

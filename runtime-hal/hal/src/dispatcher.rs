@@ -12,7 +12,7 @@ use crate::{
     options::SessionOptions,
     ranks::Ranks,
     tensor::Tensor,
-    worker::Seat,
+    worker::RankState,
 };
 use collectives::{Channel, Rank, lock};
 use std::{
@@ -25,13 +25,13 @@ pub struct LazyProgram {
     ranks: Ranks,
     recipe: Arc<Recipe>,
     /// For each member in this process, when it is called on the caller's thread.
-    spare_seats: Vec<Mutex<SpareSeat>>,
+    spare_states: Vec<Mutex<SpareState>>,
 }
 
-struct SpareSeat(Seat);
+struct SpareState(RankState);
 
-// SAFETY: every `Rc` of a seat's devices is within the seat, and none of IREE's objects is tied to a thread.
-unsafe impl Send for SpareSeat {}
+// SAFETY: every `Rc` of a state's devices is within the state, and none of IREE's objects is tied to a thread.
+unsafe impl Send for SpareState {}
 
 struct Recipe {
     number: u64,
@@ -43,8 +43,8 @@ struct Recipe {
 }
 
 /// One rank's part in a call.
-pub struct Turn<'a> {
-    seat: &'a mut Seat,
+pub struct RankCall<'a> {
+    state: &'a mut RankState,
     recipe: &'a Recipe,
     world: &'a Channel,
 }
@@ -71,7 +71,7 @@ impl LazyProgram {
         Self::of(ranks, members, worlds, Some((module.clone(), options)), communicates)
     }
 
-    /// A program without a module, whose turns use only [`Turn::all_gather`].
+    /// A program without a module, whose calls use only [`RankCall::all_gather`].
     pub fn gathering(ranks: &Ranks, members: &[Rank], identity: u64) -> Result<Self> {
         Self::of(ranks, members, ranks.0.crew.enlist_as(identity, members, None)?, None, true)
     }
@@ -91,8 +91,8 @@ impl LazyProgram {
             communicates,
             is_common: communicates && processes.len() == ranks.job().processes(),
         };
-        let spare_seats = recipe.worlds.iter().map(|_| Mutex::new(SpareSeat(Seat::default()))).collect();
-        Ok(Self { ranks: ranks.clone(), recipe: Arc::new(recipe), spare_seats })
+        let spare_states = recipe.worlds.iter().map(|_| Mutex::new(SpareState(RankState::default()))).collect();
+        Ok(Self { ranks: ranks.clone(), recipe: Arc::new(recipe), spare_states })
     }
 
     /// Whether its ranks wait for each other.
@@ -102,16 +102,16 @@ impl LazyProgram {
 
     /// Queues a work for each of its members in this process, and does not wait for them. The processes must give one
     /// `caller`, unless it is [`ANY_CALLER`](collectives::ANY_CALLER).
-    pub fn call(&self, caller: u16, works: impl Iterator<Item = impl FnOnce(Turn) + Send + 'static>) -> Result<()> {
-        let (queue, recipe) = (&mut *self.ranks.0.queue()?, &self.recipe);
+    pub fn call(&self, caller: u16, works: impl Iterator<Item = impl FnOnce(RankCall) + Send + 'static>) -> Result<()> {
+        let (queue, recipe) = (&mut *self.ranks.0.queue_despite_failure()?, &self.recipe);
         let number = queue.common_calls;
         (queue.common_calls, queue.current) = (number + u64::from(recipe.is_common), None);
         let works = recipe.worlds.iter().enumerate().zip(works).map(|((index, world), work)| {
             let recipe = recipe.clone();
-            (world.rank(), move |seat: &mut Seat| {
+            (world.rank(), move |state: &mut RankState| {
                 let world = &recipe.worlds[index];
                 world.begin_invocation(number, caller);
-                work(Turn { seat, recipe: &recipe, world });
+                work(RankCall { state, recipe: &recipe, world });
                 if recipe.is_common {
                     world.finish_invocation();
                 }
@@ -123,9 +123,9 @@ impl LazyProgram {
 
     /// Does each member's work in turn, on this thread and ahead of what is queued. The program must have no
     /// collectives, and need little stack.
-    pub fn call_here(&self, works: impl Iterator<Item = impl FnOnce(Turn)>) {
-        for ((seat, world), work) in self.spare_seats.iter().zip(&self.recipe.worlds).zip(works) {
-            work(Turn { seat: &mut lock(seat).0, recipe: &self.recipe, world });
+    pub fn call_here(&self, works: impl Iterator<Item = impl FnOnce(RankCall)>) {
+        for ((state, world), work) in self.spare_states.iter().zip(&self.recipe.worlds).zip(works) {
+            work(RankCall { state: &mut lock(state).0, recipe: &self.recipe, world });
         }
     }
 }
@@ -133,11 +133,11 @@ impl LazyProgram {
 impl Drop for LazyProgram {
     fn drop(&mut self) {
         let number = self.recipe.number;
-        self.ranks.0.tell(move |seat| seat.unload(number));
+        self.ranks.0.tell(move |state| state.unload(number));
     }
 }
 
-impl Turn<'_> {
+impl RankCall<'_> {
     /// Call it with [`LocalRank::call_in_turn`], and follow a failure with [`Self::give_up`].
     pub fn rank(&mut self) -> Result<&mut LocalRank> {
         let Recipe { number, code: Some((module, options)), .. } = self.recipe else {
@@ -145,10 +145,10 @@ impl Turn<'_> {
         };
         if let Some(failure) = self.world.job().failure().filter(|_| self.recipe.communicates) {
             return Err(failure.into());
-        } else if !self.seat.programs.contains_key(number) {
-            self.seat.load(*number, module, *options, self.world.clone())?;
+        } else if !self.state.programs.contains_key(number) {
+            self.state.load(*number, module, *options, self.world.clone())?;
         }
-        Ok(self.seat.programs.get_mut(number).expect("it has been loaded"))
+        Ok(self.state.programs.get_mut(number).expect("it has been loaded"))
     }
 
     pub fn memory(&self) -> Memory {

@@ -43,6 +43,7 @@ mod host_streams;
 mod inbox;
 
 mod iree;
+mod target;
 
 mod module;
 mod options;
@@ -65,14 +66,14 @@ mod program;
 mod session;
 
 pub use collectives::{
-    BackendChoice, Event, Failure, Job, JobOptions, Patience, Profile, Rank, StridedGroups, launched_process,
+    BackendChoice, Event, Failure, Job, JobOptions, Patience, Profile, Rank, StridedGroups, Timeout, launched_process,
     shut_down_mpi,
 };
 #[doc(hidden)]
 pub use computations::MAX_SPANS;
 pub use computations::{Computation, Computations};
 #[doc(hidden)]
-pub use dispatcher::{LazyProgram, Turn};
+pub use dispatcher::{LazyProgram, RankCall};
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use host_streams::ForeignCall;
@@ -92,4 +93,6 @@ pub use program::Program;
 pub use ranks::Ranks;
 pub use running::Running;
 pub use session::Session;
+#[doc(hidden)]
+pub use target::{common_cpu, describe_cpu};
 pub use tensor::{MAX_TENSOR_RANK, Tensor, TensorMut};

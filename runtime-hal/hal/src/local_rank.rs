@@ -106,7 +106,7 @@ impl LocalRank {
         Ok(results)
     }
 
-    /// As [`Self::call_donating`], for a [`Turn`](crate::Turn), which counts the calls and decides what ends the job.
+    /// As [`Self::call_donating`], for a [`RankCall`](crate::RankCall), which counts the calls and decides what ends the job.
     #[doc(hidden)]
     pub fn call_in_turn(
         &mut self,

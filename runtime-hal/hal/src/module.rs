@@ -115,7 +115,10 @@ impl Module {
         let names = names.map_err(|error| Error::Module(format!("cannot load {name}: {error}")))?;
         let native = stored.as_ref().and_then(|stored| stored.native.as_ref());
         let code = native.map(|native| Code::load(&program, native.functions.len())).transpose();
-        let code = code.map_err(|error| Error::Module(format!("{name} is damaged ({error}); compile it again")))?;
+        let code = code.map_err(|error| {
+            let cause = refusal_to_load(&error).unwrap_or("is damaged; compile it again");
+            Error::Module(format!("{name} {cause} ({error})"))
+        })?;
         let describe = |(ordinal, name, types): Signature| match types {
             Ok(types) => {
                 Ok(function(ordinal, &name, types, stored.as_ref(), names.as_ref().filter(|_| name == "main"), digest))
@@ -244,7 +247,9 @@ impl Module {
     pub(crate) fn explain(&self, error: Error) -> Error {
         let Error::Runtime(reason) = &error else { return error };
         let name = self.name();
-        Error::Module(if reason.contains("version") || reason.contains("exported by module") {
+        Error::Module(if let Some(cause) = refusal_to_load(&error) {
+            format!("{name} {cause} ({reason})")
+        } else if reason.contains("version") || reason.contains("exported by module") {
             format!("{name} {UNSUPPORTED_RELEASE} ({reason})")
         } else if ["not found or unavailable", "executable format", "variant"].iter().any(|sign| reason.contains(sign))
         {
@@ -272,6 +277,21 @@ impl Module {
 }
 
 const UNSUPPORTED_RELEASE: &str = "comes from an unsupported IREE release; compile it with iree-base-compiler 3.14";
+
+/// What the system has against loading code, if that is why IREE's loader has failed.
+fn refusal_to_load(error: &Error) -> Option<&'static str> {
+    let reason = error.to_string();
+    if reason.contains("mprotect") {
+        Some(
+            "cannot be loaded, since this process may not make memory executable; \
+             lift systemd's MemoryDenyWriteExecute, or allow SELinux's execmem",
+        )
+    } else if reason.contains("mmap") {
+        Some("cannot be loaded, since this process is out of memory or of mappings; see ulimit -v and vm.max_map_count")
+    } else {
+        None
+    }
+}
 
 /// A private, page-aligned copy, so that the module's constants are used in place and a later
 /// change to the file cannot crash the run.

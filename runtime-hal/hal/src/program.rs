@@ -8,7 +8,7 @@ use crate::{
     ranks::Ranks,
     running::{Running, or_fail},
     tensor::{Tensor, TensorMut},
-    worker::Seat,
+    worker::RankState,
 };
 use collectives::{Patience, Rank};
 use manifest::ElementType;
@@ -50,8 +50,8 @@ impl Program {
         let number = ranks.0.number_program()?;
         let local = worlds.iter().map(|world| Rank(world.position())).collect();
         let program = Self { ranks: ranks.clone(), number, members: members.to_vec(), local };
-        let load = move |seat: &mut Seat, index: usize| {
-            seat.load(number, &module, options, worlds[index].clone()).map(|()| worlds[index].finish_invocation())
+        let load = move |state: &mut RankState, index: usize| {
+            state.load(number, &module, options, worlds[index].clone()).map(|()| worlds[index].finish_invocation())
         };
         program.hand_out(load).finish()?;
         Ok(program)
@@ -88,7 +88,7 @@ impl Program {
         }
         arguments.iter().try_for_each(|tensors| function.check_arguments(tensors))?;
         let (function, arguments, number) = (function.clone(), arguments.to_vec(), self.number);
-        self.hand_out(move |seat, index| loaded(seat, number)?.call(&function, &arguments[index])).finish()
+        self.hand_out(move |state, index| loaded(state, number)?.call(&function, &arguments[index])).finish()
     }
 
     /// Runs `work` on each of this process's ranks at once, and gives their values in rank order. An error from
@@ -109,15 +109,15 @@ impl Program {
         work: impl Fn(&mut LocalRank) -> Result<T, E> + Send + Sync + 'static,
     ) -> Running<'_, T> {
         let number = self.number;
-        self.hand_out(move |seat, _| {
-            work(loaded(seat, number).map_err(|error| error.to_string())?).map_err(|error| format!("{error:#}"))
+        self.hand_out(move |state, _| {
+            work(loaded(state, number).map_err(|error| error.to_string())?).map_err(|error| format!("{error:#}"))
         })
     }
 
     /// `work` also gets the rank's index among the program's local ones.
     fn hand_out<T: Send + 'static, E: Display>(
         &self,
-        work: impl Fn(&mut Seat, usize) -> Result<T, E> + Send + Sync + 'static,
+        work: impl Fn(&mut RankState, usize) -> Result<T, E> + Send + Sync + 'static,
     ) -> Running<'_, T> {
         let (shared, work, (report, finished)) = (&self.ranks.0, Arc::new(work), mpsc::channel());
         let hand_out = || {
@@ -131,11 +131,11 @@ impl Program {
             let works = ranks.map(Rank).zip(indices).filter(|(_, index)| switches || index.is_some());
             let works = works.map(|(rank, index)| {
                 let (work, report, crew) = (work.clone(), report.clone(), shared.crew.clone());
-                (rank, move |seat: &mut Seat| {
+                (rank, move |state: &mut RankState| {
                     if switches {
                         crew.begin_epoch(rank);
                     }
-                    let value = index.and_then(|index| or_fail(crew.job(), rank, || work(seat, index)));
+                    let value = index.and_then(|index| or_fail(crew.job(), rank, || work(state, index)));
                     // Whatever the work holds must be free by the time that the caller goes on.
                     drop(work);
                     index.zip(value).map(|value| report.send(value));
@@ -151,12 +151,12 @@ impl Program {
 impl Drop for Program {
     fn drop(&mut self) {
         let number = self.number;
-        self.ranks.0.tell(move |seat| seat.unload(number));
+        self.ranks.0.tell(move |state| state.unload(number));
     }
 }
 
-fn loaded(seat: &mut Seat, number: u64) -> Result<&mut LocalRank> {
-    seat.programs.get_mut(&number).ok_or_else(|| Error::Runtime("the program did not load".into()))
+fn loaded(state: &mut RankState, number: u64) -> Result<&mut LocalRank> {
+    state.programs.get_mut(&number).ok_or_else(|| Error::Runtime("the program did not load".into()))
 }
 
 /// Makes every process refuse what any of them would.

@@ -5,9 +5,10 @@ use crate::{
     memory::Memory,
     peers::Peers,
     running::or_fail,
-    worker::{Seat, Worker},
+    target,
+    worker::{RankState, RunningWorkers, Worker},
 };
-use collectives::{Channel, Crew, Generation, Job, Rank, lock};
+use collectives::{Channel, Crew, Generation, Job, Rank, Timeout, lock};
 use std::{
     convert::Infallible,
     mem,
@@ -55,8 +56,10 @@ impl Ranks {
     /// Deals `count` ranks to the processes in equal consecutive blocks. A job does this once, and an error ends it.
     pub fn start(job: &Job, count: usize) -> Result<Self> {
         let crew = Arc::new(Crew::connect(job, count)?);
+        target::agree(job).map_err(|error| job.fail(error))?;
+        let running = Arc::new(RunningWorkers(crew.clone()));
         let start = |rank| {
-            Worker::start(Rank(rank), crew.clone())
+            Worker::start(Rank(rank), running.clone())
                 .map_err(|error| job.fail(format!("cannot start a thread for rank {rank}: {error}")))
         };
         let workers = crew.local().map(start).collect::<Result<_, _>>()?;
@@ -88,8 +91,8 @@ impl Ranks {
     }
 
     /// Replaces the job's limit on every wait for a peer.
-    pub fn set_timeout(&self, timeout: Option<Duration>) {
-        self.0.crew.set_timeout(timeout);
+    pub fn set_timeout(&self, timeout: impl Into<Timeout>) {
+        self.0.crew.set_timeout(timeout.into());
     }
 
     /// Ends the threads, once they are idle, and with them every program. Tensors stay readable.
@@ -105,7 +108,10 @@ impl Ranks {
     /// Queues works that need no program, each for a local rank, as one turn.
     #[doc(hidden)]
     pub fn send(&self, works: impl Iterator<Item = (Rank, impl FnOnce() + Send + 'static)>) -> Result<()> {
-        self.0.hand_out(&mut *self.0.queue()?, works.map(|(rank, work)| (rank, |_: &mut Seat| work())));
+        self.0.hand_out(
+            &mut *self.0.queue_despite_failure()?,
+            works.map(|(rank, work)| (rank, |_: &mut RankState| work())),
+        );
         Ok(())
     }
 
@@ -135,6 +141,15 @@ impl Ranks {
 impl Shared {
     pub fn queue(&self) -> Result<MutexGuard<'_, Queue>> {
         self.crew.check()?;
+        self.queue_despite_failure()
+    }
+
+    /// For work that may need no peer, and so outlasts the job's failure.
+    pub fn queue_despite_failure(&self) -> Result<MutexGuard<'_, Queue>> {
+        match self.crew.check() {
+            Ok(()) | Err(collectives::Error::Failed(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
         Some(lock(&self.queue))
             .filter(|queue| !queue.workers.is_empty())
             .ok_or_else(|| Error::Invalid("the ranks have been stopped".into()))
@@ -144,16 +159,16 @@ impl Shared {
     pub fn hand_out(
         &self,
         queue: &mut Queue,
-        works: impl Iterator<Item = (Rank, impl FnOnce(&mut Seat) + Send + 'static)>,
+        works: impl Iterator<Item = (Rank, impl FnOnce(&mut RankState) + Send + 'static)>,
     ) {
         queue.turns += 1;
         for (rank, work) in works {
             let (crew, unfinished, turn) = (self.crew.clone(), self.unfinished.clone(), queue.turns);
             unfinished.fetch_add(1, Relaxed);
-            queue.workers[rank.0 - self.crew.local().start].send(move |seat| {
+            queue.workers[rank.0 - self.crew.local().start].send(move |state| {
                 crew.set_turn(rank, Some(turn));
                 or_fail(crew.job(), rank, || {
-                    work(seat);
+                    work(state);
                     Ok::<_, Infallible>(())
                 });
                 crew.set_turn(rank, None);
@@ -164,13 +179,13 @@ impl Shared {
 
     /// A number that no other program on these ranks has.
     pub fn number_program(&self) -> Result<u64> {
-        let mut queue = self.queue()?;
+        let mut queue = self.queue_despite_failure()?;
         queue.programs_loaded += 1;
         Ok(queue.programs_loaded)
     }
 
     /// Gives every rank a chore that needs no peer, and does not wait for it.
-    pub fn tell(&self, chore: impl Fn(&mut Seat) + Clone + Send + 'static) {
+    pub fn tell(&self, chore: impl Fn(&mut RankState) + Clone + Send + 'static) {
         if !self.generation.is_inherited() {
             lock(&self.queue).workers.iter().for_each(|worker| worker.send(chore.clone()));
         }

@@ -22,15 +22,25 @@ use std::{
 /// Compiled code keeps its scratch space on the stack.
 const STACK_BYTES: usize = 16 << 20;
 
-type Task = Box<dyn FnOnce(&mut Seat) + Send>;
+type Task = Box<dyn FnOnce(&mut RankState) + Send>;
 
 pub struct Worker {
     tasks: mpsc::Sender<Task>,
     thread: JoinHandle<()>,
 }
 
+/// Each of a process's workers has a share in it, so it is dropped when the last has ended.
+pub struct RunningWorkers(pub Arc<Crew>);
+
+impl Drop for RunningWorkers {
+    fn drop(&mut self) {
+        self.0.lift_quarantine();
+    }
+}
+
+/// What a rank has loaded, and what it runs that with.
 #[derive(Default)]
-pub struct Seat {
+pub struct RankState {
     /// By the program's number.
     pub programs: HashMap<u64, LocalRank>,
     /// By driver and worker count.
@@ -40,21 +50,20 @@ pub struct Seat {
 }
 
 impl Worker {
-    pub fn start(rank: Rank, crew: Arc<Crew>) -> io::Result<Self> {
+    pub fn start(rank: Rank, running: Arc<RunningWorkers>) -> io::Result<Self> {
         let (tasks, inbox) = mpsc::channel::<Task>();
         let serve = move || {
-            crew.pin_thread(rank);
-            drop(crew);
-            let mut seat = Seat::default();
+            running.0.pin_thread(rank);
+            let mut state = RankState::default();
             while let Ok(task) = inbox::receive(&inbox, Duration::MAX) {
-                task(&mut seat);
+                task(&mut state);
             }
         };
         Ok(Self { tasks, thread: thread::Builder::new().name(rank.to_string()).stack_size(STACK_BYTES).spawn(serve)? })
     }
 
     /// A task that the thread can no longer take is dropped, which whoever waits for it notices.
-    pub fn send(&self, task: impl FnOnce(&mut Seat) + Send + 'static) {
+    pub fn send(&self, task: impl FnOnce(&mut RankState) + Send + 'static) {
         let _ = self.tasks.send(Box::new(task));
     }
 
@@ -64,7 +73,7 @@ impl Worker {
     }
 }
 
-impl Seat {
+impl RankState {
     pub fn load(&mut self, number: u64, module: &Module, options: SessionOptions, world: Channel) -> Result<()> {
         let workers = options.workers.map_or(world.cores(), usize::from);
         // Handing work to one worker only adds latency.

@@ -8,7 +8,7 @@ use crate::{
 };
 use manifest::{Kernel, KernelCall};
 use products::{InstructionSet, Share};
-use std::ptr;
+use std::{ptr, sync::OnceLock};
 use subnormals::keeping_subnormals;
 
 /// What a caller needs to divide a call of static shapes among its workers.
@@ -75,7 +75,19 @@ pub unsafe fn run(call: &KernelCall, tensors: &[Bound], share: Share) {
                     products::Tensor { element: of_type.element, shape, start: ptr::with_exposed_provenance_mut(start) }
                 });
             // SAFETY: guaranteed by the caller. The result is a new tensor.
-            unsafe { products::multiply(loops, whole, share, InstructionSet::of_this_cpu()) }
+            unsafe { products::multiply(loops, whole, share, instructions()) }
         }
     }
+}
+
+static MOST_INSTRUCTIONS: OnceLock<InstructionSet> = OnceLock::new();
+
+/// From now on this process's kernels use no later ones. Only the first call counts.
+pub fn limit_instructions(most: InstructionSet) {
+    MOST_INSTRUCTIONS.get_or_init(|| most);
+}
+
+fn instructions() -> InstructionSet {
+    let ours = InstructionSet::of_this_cpu();
+    MOST_INSTRUCTIONS.get().map_or(ours, |most| ours.min(*most))
 }

@@ -25,7 +25,7 @@ mod parts;
 #[expect(unsafe_code)]
 mod call;
 
-pub use call::{Prepared, run};
+pub use call::{Prepared, limit_instructions, run};
 pub use math::apply_in_place;
 pub use parts::Bound;
-pub use products::Share;
+pub use products::{InstructionSet, Share};

@@ -20,7 +20,7 @@ mod binding;
 
 mod running;
 
-pub use ancestry::{ancestors, is_launcher};
+pub use ancestry::{Starter, ancestors, is_launcher, nearest_starter};
 pub use binding::bind;
 pub use error::Error;
 pub use family::{Family, LIBRARY_VARIABLE, Wanted};

@@ -19,7 +19,7 @@ use manifest::{ElementType::*, Loop};
 const NEAR_BYTES: usize = 512;
 
 /// Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InstructionSet {
     Portable,
     Avx2,

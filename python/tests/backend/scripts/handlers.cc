@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <thread>
 
@@ -130,3 +131,13 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
       return ffi::Error::Success();
     },
     ffi::Ffi::Bind().Ctx<ffi::State<Counter>>().Arg<Floats>().Ret<Floats>().Attr<int32_t>("first"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    throw_unless_zero,
+    [](Floats x, NewFloats y) {
+      float given = y->typed_data()[0] = x.typed_data()[0];
+      if (given == 1) throw std::length_error("bad mesh size");
+      if (given == 2) throw 2;
+      return ffi::Error::Success();
+    },
+    ffi::Ffi::Bind().Arg<Floats>().Ret<Floats>());

@@ -3,6 +3,7 @@
 use crate::{
     job::{Absent, Activity, Medium, Watch},
     model::{Error, Fingerprint, Rank, Result},
+    system::interrupt::Interrupts,
 };
 use std::{
     cell::Cell,
@@ -98,11 +99,13 @@ impl Call<'_> {
 
     fn wait_long(&self, awaited: &mut impl Awaited) -> Result<()> {
         let (start, mut report) = (Instant::now(), None);
+        let mut interrupts = Interrupts::since(start);
         loop {
             let elapsed = start.elapsed();
             if elapsed > YIELD {
                 self.watch.check()?;
                 if elapsed > REPORT {
+                    self.watch.check_interrupt(&mut interrupts)?;
                     let report = report.get_or_insert_with(|| {
                         self.activity.report_wait(self.fingerprint, self.recent, self.watch.now())
                     });

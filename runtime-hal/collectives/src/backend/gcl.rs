@@ -70,7 +70,7 @@ fn moving(mut groups: Vec<Vec<Rank>>) -> Vec<Vec<Rank>> {
 /// What a rank tells all the others before a program runs.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Ticket {
+struct Announcement {
     call: Fingerprint,
     size: u32,
     position: u32,
@@ -102,52 +102,54 @@ impl Gcl {
         let ends =
             if let Pattern::SendRecv { target, source } = operation.pattern { [target, source] } else { [None; 2] };
         let [target, source] = ends.map(|end| end.map_or(0, |peer| group.members[peer].0 as u32 + 1));
-        let ours = Ticket {
+        let ours = Announcement {
             call: call.fingerprint,
             size: group.size() as u32,
             position: group.position as u32,
             target,
             source,
         };
-        let mut tickets = vec![ours; self.world.size()];
-        self.meet(call, bytemuck::bytes_of(&ours), bytemuck::cast_slice_mut(&mut tickets))?;
+        let mut announcements = vec![ours; self.world.size()];
+        self.meet(call, bytemuck::bytes_of(&ours), bytemuck::cast_slice_mut(&mut announcements))?;
 
-        let groups = groups_of(&tickets).map_err(|sides| {
-            let mismatch = call.activity.catalog.describe_mismatch(sides.map(|rank| (rank, tickets[rank.0].call)));
+        let groups = groups_of(&announcements).map_err(|sides| {
+            let mismatch =
+                call.activity.catalog.describe_mismatch(sides.map(|rank| (rank, announcements[rank.0].call)));
             Error::Mismatch(format!(
                 "{mismatch}\n  GCL runs one program on all ranks, so they must not diverge, even between groups"
             ))
         })?;
         let program =
-            |first: &Vec<Rank>| program_for(self.device.links, &groups, &tickets[first[0].0].call.operation()?);
+            |first: &Vec<Rank>| program_for(self.device.links, &groups, &announcements[first[0].0].call.operation()?);
         Ok(groups.first().and_then(program))
     }
 }
 
 /// The groups of more than one rank, or two ranks that cannot be in one program.
-fn groups_of(tickets: &[Ticket]) -> Result<Vec<Vec<Rank>>, [Rank; 2]> {
-    let moving = || (0..tickets.len()).map(Rank).filter(|rank| tickets[rank.0].size > 1);
-    let program_of = |rank: Rank| Fingerprint { group: 0, caller: 0, sequence: 0, root: 0, ..tickets[rank.0].call };
+fn groups_of(announcements: &[Announcement]) -> Result<Vec<Vec<Rank>>, [Rank; 2]> {
+    let moving = || (0..announcements.len()).map(Rank).filter(|rank| announcements[rank.0].size > 1);
+    let program_of =
+        |rank: Rank| Fingerprint { group: 0, caller: 0, sequence: 0, root: 0, ..announcements[rank.0].call };
     let mut groups: BTreeMap<u32, Vec<Rank>> = BTreeMap::new();
     for rank in moving() {
-        let Ticket { call, target, source, .. } = tickets[rank.0];
+        let Announcement { call, target, source, .. } = announcements[rank.0];
         let members = groups.entry(call.group).or_default();
         members.push(rank);
         let ends = [target, source].map(|end| end.checked_sub(1).map(|peer| Rank(peer as usize)));
         let objections = [
             moving().next().filter(|first| program_of(*first) != program_of(rank)),
-            Some(members[0]).filter(|first| tickets[first.0].call != call),
-            ends[0].filter(|target| tickets[target.0].source as usize != rank.0 + 1),
-            ends[1].filter(|source| tickets[source.0].target as usize != rank.0 + 1),
+            Some(members[0]).filter(|first| announcements[first.0].call != call),
+            ends[0].filter(|target| announcements[target.0].source as usize != rank.0 + 1),
+            ends[1].filter(|source| announcements[source.0].target as usize != rank.0 + 1),
         ];
         if let Some(other) = objections.into_iter().flatten().next() {
             return Err([other, rank]);
         }
     }
     for members in groups.values_mut() {
-        members.sort_by_key(|rank| tickets[rank.0].position);
-        if members.len() != tickets[members[0].0].size as usize {
-            let outsider = (0..tickets.len()).map(Rank).find(|rank| !members.contains(rank));
+        members.sort_by_key(|rank| announcements[rank.0].position);
+        if members.len() != announcements[members[0].0].size as usize {
+            let outsider = (0..announcements.len()).map(Rank).find(|rank| !members.contains(rank));
             return Err([members[0], outsider.unwrap_or(members[0])]);
         }
     }

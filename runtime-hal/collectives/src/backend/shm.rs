@@ -15,12 +15,12 @@ use crate::{
     reduce::{Stores, fold_raw},
 };
 use lending::{FAN_OUT, Lending};
-use round::{Round, Seat};
+use round::{Mailboxes, Round};
 use std::sync::Arc;
 
 /// `N` is the segment's [`Segment::inline_bytes`].
 pub(crate) struct SharedMemory<const N: usize> {
-    seat: Seat<N>,
+    mailboxes: Mailboxes<N>,
     pool: Pool,
     /// Kept between calls, to save allocating them.
     sources: Vec<*const u8>,
@@ -43,7 +43,7 @@ type Offsets = [usize; 2];
 impl<const N: usize> SharedMemory<N> {
     /// `seats` gives each rank of this host its index in the segment.
     pub fn new(segment: Arc<Segment>, seats: Arc<[usize]>, seat: usize, pool: Pool) -> Self {
-        Self { seat: Seat::new(segment, seats, seat), pool, sources: Vec::new(), targets: Vec::new() }
+        Self { mailboxes: Mailboxes::new(segment, seats, seat), pool, sources: Vec::new(), targets: Vec::new() }
     }
 
     pub fn pool(&self) -> &Pool {
@@ -51,7 +51,7 @@ impl<const N: usize> SharedMemory<N> {
     }
 
     pub fn lending<'a>(&'a self, call: &'a Call, group: &'a Group) -> Lending<'a, N> {
-        Lending { seat: &self.seat, pool: &self.pool, call, group }
+        Lending { mailboxes: &self.mailboxes, pool: &self.pool, call, group }
     }
 
     fn run_wide(
@@ -62,8 +62,8 @@ impl<const N: usize> SharedMemory<N> {
         send: &[u8],
         recv: &mut [u8],
     ) -> Result<()> {
-        let Self { seat, pool, sources, targets } = self;
-        let (lending, me, size) = (Lending { seat, pool, call, group }, group.position, group.size());
+        let Self { mailboxes, pool, sources, targets } = self;
+        let (lending, me, size) = (Lending { mailboxes, pool, call, group }, group.position, group.size());
         let (Pattern::AllReduce(reducer) | Pattern::Reduce { reducer, .. }) = operation.pattern else {
             let start = operation.part_for(me, operation.part_bytes(size)).start;
             return lending.run((send, &mut []), if operation.count == 0 { 1 } else { size }, |buffers_of| {
@@ -97,7 +97,7 @@ impl<const N: usize> SharedMemory<N> {
         recv: &mut [u8],
     ) -> Result<()> {
         let (me, part_bytes) = (group.position, operation.part_bytes(group.size()));
-        let round = Round::new(&self.seat, call, group, operation.pattern);
+        let round = Round::new(&self.mailboxes, call, group, operation.pattern);
         round
             .post(|peer| if sends_to(operation, me, peer) { &send[operation.part_for(peer, part_bytes)] } else { &[] });
         round.wait()?;
@@ -117,20 +117,20 @@ impl<const N: usize> SharedMemory<N> {
         send: &[u8],
         recv: &mut [u8],
     ) -> Result<()> {
-        let (segment, me) = (self.seat.segment(), group.position);
+        let (segment, me) = (self.mailboxes.segment(), group.position);
         let shares_the_fold = match operation.pattern {
             Pattern::AllReduce(_) => group.size() > 2 || operation.bytes() > PAIR_FOLDS_WHOLE_BYTES,
             pattern => matches!(pattern, Pattern::Reduce { .. }),
         };
         let staged_send = segment.offset_of(send).is_none().then(|| self.pool.copy_of(send)).transpose()?;
         let staged_recv = (shares_the_fold && segment.offset_of(recv).is_none())
-            .then(|| self.pool.allocate(recv.len()))
+            .then(|| self.pool.allocate_for_peers(recv.len()))
             .transpose()?;
         let offset_of =
             |staged: &Option<Block>, buffer| segment.offset_of(staged.as_deref().unwrap_or(buffer)).unwrap_or_default();
         let ours: Offsets = [offset_of(&staged_send, send), offset_of(&staged_recv, recv)];
 
-        let round = Round::new(&self.seat, call, group, operation.pattern);
+        let round = Round::new(&self.mailboxes, call, group, operation.pattern);
         // A peer that has seen where our buffers are may wake up and use them, however long after we gave up.
         let wait = || round.wait().inspect_err(|_| self.pool.quarantine());
         round.post(|_| bytemuck::bytes_of(&ours));

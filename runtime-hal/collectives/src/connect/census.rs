@@ -25,6 +25,7 @@ pub struct Introduction {
     ranks: usize,
     backend: BackendChoice,
     host: String,
+    process_id: u32,
     resources: Resources,
 }
 
@@ -38,7 +39,13 @@ impl Introduction {
         if !ranks.is_multiple_of(processes) {
             return Err(Error::Invalid(format!("{ranks} ranks cannot be dealt evenly to {processes} processes")));
         }
-        Ok(Self { ranks, backend, resources: Resources::ours()?, host: reachable_host(job)? })
+        Ok(Self {
+            ranks,
+            backend,
+            resources: Resources::ours()?,
+            host: reachable_host(job)?,
+            process_id: std::process::id(),
+        })
     }
 }
 
@@ -63,6 +70,8 @@ pub struct Census {
     pub allowance: Option<Allowance>,
     /// The fewest that a host's processes may run on between them.
     pub fewest_cores: usize,
+    /// The next process round this host, with its id.
+    pub neighbour: Option<(usize, u32)>,
 }
 
 impl Census {
@@ -88,7 +97,9 @@ impl Census {
             hosts[other * each] == hosts[process * each] && everyone[*other].resources.memory_limit == limit
         };
         let keeper = seats[(0..process).find(shares_limit).unwrap_or(process) * each];
+        let neighbour = (process + 1..everyone.len()).chain(0..process).find(|it| everyone[*it].host == ours.host);
         let census = Self {
+            neighbour: neighbour.map(|it| (it, everyone[it].process_id)),
             backend,
             local: process * each..(process + 1) * each,
             hosts: hosts.into(),
@@ -152,8 +163,14 @@ mod tests {
     fn on(host: &str, container: u64) -> Introduction {
         let (areas, limit) =
             (vec![Area { node: None, cores: (0..8).collect() }], Limit { group: (0, container), amount: 99 });
-        let resources = Resources { kernel: host.into(), areas, cpu_quotas: Vec::new(), memory_limit: Some(limit) };
-        Introduction { ranks: 6, backend: BackendChoice::Auto, host: host.into(), resources }
+        let resources = Resources {
+            kernel: host.into(),
+            areas,
+            cpu_quotas: Vec::new(),
+            most_cores: None,
+            memory_limit: Some(limit),
+        };
+        Introduction { ranks: 6, backend: BackendChoice::Auto, host: host.into(), process_id: 0, resources }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use crate::{
     model::{Result, Setting},
     system::{
         cgroup::{self, Limit},
-        numa,
+        cores, numa,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,8 @@ pub struct Resources {
     pub kernel: String,
     pub areas: Vec<Area>,
     pub cpu_quotas: Vec<Limit>,
+    /// For this process alone.
+    pub most_cores: Option<usize>,
     pub memory_limit: Option<Limit>,
 }
 
@@ -53,7 +55,13 @@ impl Resources {
     pub fn ours() -> Result<Self> {
         let nodes = if Setting("NUMA").choose(&["auto", "none"])? == "auto" { numa::nodes() } else { Vec::new() };
         let (areas, cpu_quotas) = (by_node(numa::allowed_cores(), &nodes), cgroup::cpu_quotas());
-        Ok(Self { kernel: kernel(), areas, cpu_quotas, memory_limit: cgroup::memory_limit() })
+        Ok(Self {
+            kernel: kernel(),
+            areas,
+            cpu_quotas,
+            most_cores: cores::stated_limit(),
+            memory_limit: cgroup::memory_limit(),
+        })
     }
 }
 
@@ -110,7 +118,8 @@ impl Placement {
         let areas: Vec<_> = blocks[0].iter().enumerate().map(with_strangers).collect();
 
         let part = |quota: &Limit| quota.amount / neighbours().filter(|it| it.cpu_quotas.contains(quota)).count();
-        Self { areas, area_of, quota: ours.cpu_quotas.iter().map(part).min() }
+        let stated = ours.most_cores.map(|cores| cores.saturating_mul(1000));
+        Self { areas, area_of, quota: ours.cpu_quotas.iter().map(part).chain(stated).min() }
     }
 
     pub fn area(&self, local_rank: usize) -> &Area {

@@ -75,6 +75,15 @@ pub struct WaitStatus {
     pub absent: Vec<Absent>,
 }
 
+/// What a process is doing, other than waiting for its peers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Occupation {
+    #[default]
+    Idle,
+    Computing,
+    Compiling,
+}
+
 /// Withdraws the report when dropped.
 pub struct WaitReport<'a>(&'a Activity);
 
@@ -126,6 +135,10 @@ impl Activity {
 
     pub fn set_turn(&self, turn: Option<u64>) {
         self.turn.store(turn.unwrap_or(IDLE), Relaxed);
+    }
+
+    pub fn is_computing(&self) -> bool {
+        self.turn().is_some() && lock(&self.wait).is_none()
     }
 
     /// The time that it has waited so far does not count towards the timeout.

@@ -16,7 +16,6 @@ pub struct Evidence<'a> {
     pub statuses: BTreeMap<Rank, &'a Status>,
     /// Ranks whose process has not been heard from for a while, in order.
     pub silent: Vec<Rank>,
-    pub timeout: Option<Duration>,
 }
 
 impl Evidence<'_> {
@@ -52,39 +51,42 @@ impl Evidence<'_> {
         blocking.into_iter().map(|(rank, _)| rank).collect()
     }
 
-    /// Why the job cannot go on, if it cannot. `has_lost_contact` is for a silence past the timeout.
-    pub fn diagnose(&self, has_lost_contact: bool) -> Option<String> {
-        let returned = self.returned();
-        let (headline, advice) = if !returned.is_empty() {
-            (format!("{} returned while others wait for it", name_each(&returned)), String::new())
-        } else if !self.in_cycles().is_empty() {
-            ("deadlock: the ranks wait for each other in different collectives".into(), String::new())
-        } else {
-            let timeout = self
-                .timeout
-                .filter(|timeout| has_lost_contact || self.waits().any(|(_, wait)| wait.duration >= *timeout))?;
-            if let Some((status, wait)) = self.waits().find(|(_, wait)| wait.is_for_device && self.silent.is_empty()) {
-                let (seconds, rank, call) = (timeout.as_secs_f64(), status.rank, &wait.call);
-                return Some(format!("timed out after {seconds} s waiting for the device of {rank} in {call}"));
-            }
-            let waiting: BTreeSet<Rank> = self.waits().map(|(status, _)| status.rank).collect();
-            let absent: BTreeSet<Rank> =
-                self.waits().flat_map(|(_, wait)| &wait.absent).map(|absent| absent.rank).collect();
-            // A rank that is itself waiting is not the cause, unless there is no other.
-            let causes =
-                [self.silent.clone(), absent.difference(&waiting).copied().collect(), absent.into_iter().collect()];
-            let cause = name_each(&causes.into_iter().find(|ranks| !ranks.is_empty())?);
-            let advice = if self.silent.is_empty() {
-                format!("\n  {cause} is alive; if it is only slow, raise the timeout")
-            } else {
-                format!("\n  {cause} has stopped responding: its process is frozen or dead, or cannot be reached")
-            };
-            (format!("timed out after {} s waiting for {cause}", timeout.as_secs_f64()), advice)
-        };
-        Some(headline + &self.describe_waits() + &advice)
+    pub fn longest_wait(&self) -> Duration {
+        self.waits().map(|(_, wait)| wait.duration).max().unwrap_or_default()
     }
 
-    fn describe_waits(&self) -> String {
+    pub fn awaited(&self) -> BTreeSet<Rank> {
+        self.waits().flat_map(|(_, wait)| &wait.absent).map(|absent| absent.rank).collect()
+    }
+
+    /// The ranks that hold the others up. One that is itself waiting is not a cause, unless there is no other.
+    pub fn causes(&self) -> Vec<Rank> {
+        let (awaited, waiting) = (self.awaited(), self.waits().map(|(status, _)| status.rank).collect());
+        let candidates =
+            [self.silent.clone(), awaited.difference(&waiting).copied().collect(), awaited.into_iter().collect()];
+        candidates.into_iter().find(|ranks| !ranks.is_empty()).unwrap_or_default()
+    }
+
+    /// Why the job can never go on, if it cannot.
+    pub fn impasse(&self) -> Option<String> {
+        let returned = self.returned();
+        let headline = if !returned.is_empty() {
+            format!("{} returned while others wait for it", name_each(&returned))
+        } else if !self.in_cycles().is_empty() {
+            "deadlock: the ranks wait for each other in different collectives".into()
+        } else {
+            return None;
+        };
+        Some(headline + &self.describe_waits())
+    }
+
+    /// Completes the phrase "waiting for …", if a rank waits for an accelerator.
+    pub fn awaited_device(&self) -> Option<String> {
+        let (status, wait) = self.waits().find(|(_, wait)| wait.is_for_device && self.silent.is_empty())?;
+        Some(format!("the device of {} in {}", status.rank, wait.call))
+    }
+
+    pub fn describe_waits(&self) -> String {
         let mut alike: Vec<(Vec<Rank>, Vec<Rank>, &WaitStatus)> = Vec::new();
         let mut indices = BTreeMap::new();
         for (status, wait) in self.waits() {
@@ -147,7 +149,7 @@ mod tests {
 
     fn diagnose(statuses: [Status; 2]) -> Option<String> {
         let statuses = statuses.iter().map(|status| (status.rank, status)).collect();
-        Evidence { statuses, silent: Vec::new(), timeout: None }.diagnose(false)
+        Evidence { statuses, silent: Vec::new() }.impasse()
     }
 
     #[test]

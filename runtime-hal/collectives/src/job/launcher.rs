@@ -3,6 +3,7 @@
 mod ancestry;
 mod detection;
 mod pmi;
+mod start_wait;
 
 pub use pmi::Rendezvous;
 
@@ -13,10 +14,10 @@ use crate::{
 };
 use detection::{Launch, Launcher};
 use mpi_transport::{Family, LIBRARY_VARIABLE};
+use start_wait::StartWait;
 use std::{
     env,
     sync::{Arc, OnceLock},
-    time::{Duration, Instant},
 };
 
 /// Set once the processes have met through a rendezvous, which may be gone when a later job starts.
@@ -34,7 +35,7 @@ fn ignores_launchers() -> Result<bool> {
 fn detect() -> Option<Launch> {
     match MET.get() {
         Some((generation, launch)) => (!generation.is_inherited()).then_some(*launch),
-        None => detection::detect().filter(|_| !ancestry::has_taken_our_place()),
+        None => detection::detect().filter(|launch| !ancestry::has_taken_our_place(launch.launcher)),
     }
 }
 
@@ -61,7 +62,7 @@ pub fn open_transport(
     let (name, process, processes) = (rendezvous.name(), rendezvous.process(), rendezvous.processes());
     if launch.is_none_or(|it| it.launcher == Launcher::BareSlurm || it.processes.is_some_and(|it| it.0 == 1)) {
         let launch = Launch { launcher: Launcher::Rendezvous, process, processes: Some((processes, name)) };
-        let _server = pmi::Server::start(rendezvous, options.timeout)?;
+        let _server = pmi::Server::start(rendezvous, options.timeout.limit())?;
         let transport = open_as(Some(launch), options, leave).map_err(|error| {
             Error::System(format!("{name} has {processes} processes, which only MPICH or Intel MPI can join: {error}"))
         })?;
@@ -104,12 +105,12 @@ fn open_as(launch: Option<Launch>, options: JobOptions, leave: fn()) -> Result<O
         ));
     }
 
-    // The first to give up ends the others, through the launcher, before they repeat its message.
-    let stagger = Duration::from_millis(500) * process.min(3) as u32;
-    let deadline = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout.saturating_add(stagger)));
+    launcher.inspect(|launcher| launcher.forget_outer_launchers());
+    let absent = name_others(process, processes.map_or(0, |(count, _)| count));
+    let (mut wait, mut gave_up) = (StartWait::new(options.timeout.limit(), process, absent, is_reporter), false);
     let families = launcher.map_or(&[Family::OpenMpi, Family::Mpich][..], Launcher::families);
-    let opened = Transport::open(families, deadline, leave).map_err(|error| failure(error.to_string()))?;
-    let transport = opened.ok_or_else(|| timed_out(options, process, processes.map_or(0, |(count, _)| count)))?;
+    let opened = Transport::open(families, || wait.check().inspect_err(|_| gave_up = true), leave);
+    let transport = opened.map_err(|error| if gave_up { error } else { failure(error.to_string()) })?;
     // Some launchers say only that there are at least so many.
     let outnumbered = launcher.and_then(|it| it.fewest_processes(process)).filter(|it| it.0 > transport.processes);
     match processes.filter(|(count, _)| *count != transport.processes).or(outnumbered) {
@@ -134,13 +135,11 @@ fn open_as(launch: Option<Launch>, options: JobOptions, leave: fn()) -> Result<O
     }
 }
 
-fn timed_out(options: JobOptions, process: usize, processes: usize) -> Error {
+fn name_others(process: usize, processes: usize) -> String {
     let others: Vec<Rank> = (0..processes).filter(|other| *other != process).map(Rank).collect();
-    let absent = match others.len() {
+    match others.len() {
         0 => "the other processes".into(),
         1 => format!("MPI {}", others[0]),
         _ => format!("one or more of MPI {}", name_each(&others)),
-    };
-    let seconds = options.timeout.unwrap_or_default().as_secs_f64();
-    Error::System(format!("timed out after {seconds} s waiting for {absent} to start"))
+    }
 }

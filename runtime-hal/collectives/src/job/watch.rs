@@ -2,7 +2,7 @@
 
 use super::{
     activity::Activity,
-    control::{Control, Topic},
+    control::{Control, Neighbour, Topic},
     post::Post,
     store::{Entries, StoreRequest},
     switchboard::Switchboard,
@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     memory::Pool,
-    model::{BackendChoice, Error, Failure, JobOptions, Patience, Result},
+    model::{BackendChoice, Error, Failure, JobOptions, Patience, Result, Timeout},
     mpi,
-    system::{Generation, lock},
+    system::{Generation, interrupt::Interrupts, lock},
 };
 use std::{
     sync::{
@@ -75,7 +75,7 @@ impl Watch {
             transport,
             switchboard: OnceLock::new(),
             clock: 0.into(),
-            control: Control::new(post, options.timeout, is_unsupervised).into(),
+            control: Control::new(post, options.timeout).into(),
             activities: OnceLock::new(),
             pools: OnceLock::new(),
             is_unsupervised,
@@ -121,13 +121,26 @@ impl Watch {
         }
     }
 
-    pub fn set_timeout(&self, timeout: Option<Duration>) {
+    pub fn set_timeout(&self, timeout: Timeout) {
         self.check().iter().for_each(|()| lock(&self.control).timeout = timeout);
     }
 
     pub fn adopt(&self, activities: Vec<Arc<Activity>>) -> Result<()> {
-        lock(&self.control).ranks_per_process = Some(activities.len());
+        lock(&self.control).roster.ranks_per_process = Some(activities.len());
         self.activities.set(activities).map_err(|_| Error::Invalid("a job connects its ranks only once".into()))
+    }
+
+    /// From now on, the job ends if that process of this host does.
+    pub fn watch_neighbour(&self, process: usize, id: u32) {
+        lock(&self.control).neighbour = Some(Neighbour { process, id, last_seen: self.now() });
+    }
+
+    /// Ends the job if this thread's wait has been interrupted, since its peers cannot go on without it.
+    pub(crate) fn check_interrupt(&self, interrupts: &mut Interrupts) -> Result<(), Failure> {
+        match interrupts.has_come() {
+            true => Err(self.fail(format!("process {} was interrupted", self.process))),
+            false => Ok(()),
+        }
     }
 
     /// Takes one step of the protocol, and settles the failure once there is a verdict.
@@ -153,9 +166,18 @@ impl Watch {
     }
 
     /// Receives until `outcome` has a value or the job has failed.
-    fn wait_for<T>(&self, mut outcome: impl FnMut(&mut Control) -> Result<Option<T>>) -> Result<T, Failure> {
+    fn wait_for<T>(&self, outcome: impl FnMut(&mut Control) -> Result<Option<T>>) -> Result<T, Failure> {
+        self.wait_while(|| Ok(()), outcome)
+    }
+
+    fn wait_while<T>(
+        &self,
+        mut may_go_on: impl FnMut() -> Result<(), Failure>,
+        mut outcome: impl FnMut(&mut Control) -> Result<Option<T>>,
+    ) -> Result<T, Failure> {
         let start = Instant::now();
         loop {
+            may_go_on()?;
             match self.step(|control, now| control.receive(now).and_then(|()| outcome(control))) {
                 Some(Some(value)) => return Ok(value),
                 Some(None) => thread::sleep((start.elapsed() / 10).min(Duration::from_millis(10))),
@@ -167,7 +189,9 @@ impl Watch {
     pub fn gather(&self, topic: Topic, value: String) -> Result<Vec<String>> {
         self.check()?;
         self.step(|control, now| control.contribute(topic, value, now));
-        let values = self.wait_for(|control| Ok(control.gathered.take()))?;
+        let mut interrupts = Interrupts::since(Instant::now());
+        let values =
+            self.wait_while(|| self.check_interrupt(&mut interrupts), |control| Ok(control.gathered.take()))?;
         self.wait_for(|control| Ok(control.flush()?.then_some(())))?;
         Ok(values)
     }

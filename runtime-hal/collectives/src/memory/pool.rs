@@ -1,6 +1,6 @@
 //! A rank's allocator for memory that its peers can reach.
 
-use super::{pages::Pages, segment::Segment};
+use super::{overflow::Overflow, pages::Pages, segment::Segment};
 use crate::{
     model::{Error, OUT_OF_MEMORY, Result},
     system::{Generation, cgroup, lock},
@@ -56,7 +56,16 @@ struct State {
     pleas_heard: usize,
     /// Blocks that we have dropped, and that other processes may still have on loan.
     lent: Vec<Range<usize>>,
+    overflows: Vec<Overflow>,
     policy: Policy,
+    quarantined: Vec<Extent>,
+}
+
+/// What a block gives back.
+enum Extent {
+    Offsets(Range<usize>),
+    /// By its first address.
+    Overflow(usize),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -98,6 +107,8 @@ pub struct Block {
 
 enum Owner {
     ThisPool,
+    /// This pool, which keeps the bytes at this address, outside the segment.
+    Overflow(usize),
     /// Another process's pool.
     Lender,
     /// The bytes are at this address, outside the segment, for as long as the keeper lasts.
@@ -123,20 +134,69 @@ impl Pool {
         let offsets = segment.pool(seat);
         let state = Mutex::new(State {
             pages: Pages::new(offsets.start),
-            usage: Usage { limit: offsets.len(), ..Usage::default() },
+            usage: Usage { limit: segment.rank_limit(), ..Usage::default() },
             free: RangeAllocator::new(offsets),
             round: Round::default(),
             has_given_way: false,
             keeps_its_pages: false,
             pleas_heard: 0,
             lent: Vec::new(),
+            overflows: Vec::new(),
             policy: Policy::Reuse,
+            quarantined: Vec::new(),
         });
         Self(Arc::new(Shared { segment, generation: Generation::current(), neighbours: OnceLock::new(), state }))
     }
 
     pub fn allocate(&self, length: usize) -> Result<Block> {
-        self.allocate_with(length, 0)
+        self.allocate_with(length, 0).or_else(|refusal| self.overflow(length, refusal))
+    }
+
+    /// A block that every rank of the host can reach.
+    pub(crate) fn allocate_for_peers(&self, length: usize) -> Result<Block> {
+        if self.0.segment.is_private() { self.allocate(length) } else { self.allocate_with(length, 0) }
+    }
+
+    /// The segment's addresses may be few, or its gaps small, while there is memory to spare.
+    #[cold]
+    fn overflow(&self, length: usize, refusal: Error) -> Result<Block> {
+        if self.0.generation.is_inherited() {
+            return Err(refusal);
+        }
+        let (mut state, bytes) = (lock(&self.0.state), length.max(1));
+        self.count_in(&mut state, length, bytes)?;
+        let overflow = Overflow::new(bytes).map_err(|error| {
+            self.count_out(&mut state, bytes);
+            Error::System(format!("{OUT_OF_MEMORY}: cannot allocate {length} bytes: {error}; see ulimit -v"))
+        })?;
+        let owner = Owner::Overflow(overflow.addresses().start);
+        state.overflows.push(overflow);
+        self.release_unused(&mut state, u32::MAX);
+        drop(state);
+        self.make_room(bytes);
+        Ok(Block { pool: self.clone(), offsets: 0..0, length, owner })
+    }
+
+    /// Counts a block that takes up `bytes`, unless that would pass a limit.
+    #[inline]
+    fn count_in(&self, state: &mut State, length: usize, bytes: usize) -> Result<()> {
+        let usage = &mut state.usage;
+        if bytes > usage.limit - usage.in_use {
+            return Err(self.out_of_memory(length, usage.limit - usage.in_use));
+        }
+        if let Some((held, limit)) = self.tally(bytes) {
+            let add = |held: usize| Some(held + bytes).filter(|sum| *sum <= limit);
+            held.fetch_update(Relaxed, Relaxed, add).map_err(|held| self.out_of_memory(length, limit - held))?;
+        }
+        (usage.in_use, usage.allocations) = (usage.in_use + bytes, usage.allocations + 1);
+        (usage.peak, usage.largest) = (usage.peak.max(usage.in_use), usage.largest.max(length));
+        Ok(())
+    }
+
+    #[inline]
+    fn count_out(&self, state: &mut State, bytes: usize) {
+        state.usage.in_use -= bytes;
+        self.tally(bytes).inspect(|(held, _)| _ = held.fetch_sub(bytes, Relaxed));
     }
 
     /// A block that stays until it has been dropped here, and borrowed and dropped by that many others.
@@ -176,23 +236,18 @@ impl Pool {
         self.collect_loans(&mut state);
         let rounded = length.max(1).saturating_add(extra).checked_next_multiple_of(ALIGNMENT);
         let Some(offsets) = rounded.and_then(|rounded| state.free.allocate_range(rounded).ok()) else {
-            return Err(self.out_of_memory(length, state.free.total_available()));
+            return Err(Error::System(format!(
+                "{OUT_OF_MEMORY}: cannot allocate {length} bytes of the memory that this host's processes share; see ulimit -v"
+            )));
         };
-        if let Some((held, limit)) = self.tally(&offsets) {
-            let add = |held: usize| Some(held + offsets.len()).filter(|sum| *sum <= limit);
-            if let Err(held) = held.fetch_update(Relaxed, Relaxed, add) {
-                state.free.free_range(offsets);
-                return Err(self.out_of_memory(length, limit - held));
-            }
-        }
-        let (round, usage) = (state.round.number, &mut state.usage);
-        (usage.in_use, usage.allocations) = (usage.in_use + offsets.len(), usage.allocations + 1);
-        (usage.peak, usage.largest) = (usage.peak.max(usage.in_use), usage.largest.max(length));
+        self.count_in(&mut state, length, offsets.len()).inspect_err(|_| state.free.free_range(offsets.clone()))?;
+        let round = state.round.number;
         let growth = state.pages.touch(&offsets, round);
         let small = if length >= WORTH_HUGE_PAGES { state.pages.take_small(&offsets) } else { Vec::new() };
         state.keeps_its_pages |= growth > 0 && mem::take(&mut state.has_given_way);
         drop(state);
         if growth > 0 {
+            self.count_resident(growth);
             self.make_room(growth);
         }
         small.into_iter().for_each(|pages| self.0.segment.make_huge(pages));
@@ -208,7 +263,6 @@ impl Pool {
     /// Has the other pools release their free pages before this one takes more.
     #[cold]
     fn make_room(&self, growth: usize) {
-        self.count_resident(growth);
         let (desk, allowance) = (self.0.segment.desk(0), self.0.segment.allowance);
         let is_short = allowance.is_some_and(|it| desk.resident.load(Relaxed) > it.bytes - it.bytes / 8)
             || cgroup::available_memory().is_some_and(|it| it < growth + cgroup::host_memory().0 / 16);
@@ -261,7 +315,8 @@ impl Pool {
             return Err(Error::forked());
         }
         let state = lock(&self.0.state);
-        Ok(Usage { resident: state.pages.resident_bytes(), ..state.usage })
+        let overflowing: usize = state.overflows.iter().map(|it| it.addresses().len()).sum();
+        Ok(Usage { resident: state.pages.resident_bytes() + overflowing, ..state.usage })
     }
 
     pub(crate) fn claim_report(&self) -> bool {
@@ -270,8 +325,8 @@ impl Pool {
 
     /// Where a block is counted, and up to what. Past its container's limit a process is killed without a word.
     #[inline]
-    fn tally(&self, offsets: &Range<usize>) -> Option<(&AtomicUsize, usize)> {
-        let allowance = self.0.segment.allowance.filter(|_| offsets.len() >= WORTH_COUNTING)?;
+    fn tally(&self, bytes: usize) -> Option<(&AtomicUsize, usize)> {
+        let allowance = self.0.segment.allowance.filter(|_| bytes >= WORTH_COUNTING)?;
         Some((&self.0.segment.desk(allowance.keeper).held, allowance.bytes))
     }
 
@@ -286,23 +341,29 @@ impl Pool {
     fn collect_loans(&self, state: &mut State) {
         while let Some(index) = state.lent.iter().position(|it| self.borrowers(it).load(Acquire) == 0) {
             let offsets = state.lent.swap_remove(index);
-            self.free(state, offsets);
+            self.free(state, Extent::Offsets(offsets));
         }
     }
 
-    fn free(&self, state: &mut State, offsets: Range<usize>) {
-        state.usage.in_use -= offsets.len();
-        if state.policy == Policy::Release {
-            self.release(state.pages.take_unused(&offsets, u32::MAX));
-            // SAFETY: the block is gone.
-            unsafe { self.0.segment.release(offsets.clone()) };
-        }
-        if state.policy == Policy::Reuse {
-            self.count_resident(state.pages.touch(&offsets, state.round.number));
-        }
-        if state.policy != Policy::Quarantine {
-            self.tally(&offsets).inspect(|(held, _)| _ = held.fetch_sub(offsets.len(), Relaxed));
-            state.free.free_range(offsets);
+    fn free(&self, state: &mut State, extent: Extent) {
+        match (extent, state.policy) {
+            (extent, Policy::Quarantine) => state.quarantined.push(extent),
+            (Extent::Overflow(address), _) => {
+                let index = state.overflows.iter().position(|it| it.addresses().start == address);
+                let overflow = state.overflows.swap_remove(index.expect("the pool has kept it"));
+                self.count_out(state, overflow.addresses().len());
+            }
+            (Extent::Offsets(offsets), policy) => {
+                if policy == Policy::Reuse {
+                    self.count_resident(state.pages.touch(&offsets, state.round.number));
+                } else {
+                    self.release(state.pages.take_unused(&offsets, u32::MAX));
+                    // SAFETY: the block is gone.
+                    unsafe { self.0.segment.release(offsets.clone()) };
+                }
+                self.count_out(state, offsets.len());
+                state.free.free_range(offsets);
+            }
         }
     }
 
@@ -329,15 +390,27 @@ impl Pool {
         lock(&self.0.state).policy = Policy::Quarantine;
     }
 
-    /// Whether these bytes are in the host's shared memory, with `margin` more of it on each side.
-    pub fn surrounds(&self, bytes: &[u8], margin: usize) -> bool {
-        let segment = &self.0.segment;
-        bytes.is_empty()
-            || segment.offset_of(bytes).is_some_and(|at| at >= margin && at + bytes.len() + margin <= segment.len())
+    /// Its own process's ranks must have stopped. Another process's may still be stalled.
+    pub(crate) fn lift_quarantine(&self) {
+        let mut state = lock(&self.0.state);
+        if state.policy == Policy::Quarantine && self.0.segment.is_private() {
+            state.policy = Policy::Release;
+            mem::take(&mut state.quarantined).into_iter().for_each(|extent| self.free(&mut state, extent));
+            drop(state);
+            self.trim(true);
+        }
     }
 
+    /// Whether these bytes are in the ranks' memory, with `margin` more of it on each side.
+    pub fn surrounds(&self, bytes: &[u8], margin: usize) -> bool {
+        bytes.is_empty()
+            || self.0.segment.surrounds(bytes, margin)
+            || lock(&self.0.state).overflows.iter().any(|overflow| overflow.surrounds(bytes, margin))
+    }
+
+    /// A copy that every rank of the host can reach.
     pub fn copy_of(&self, bytes: &[u8]) -> Result<Block> {
-        let mut block = self.allocate(bytes.len())?;
+        let mut block = self.allocate_for_peers(bytes.len())?;
         block.copy_from_slice(bytes);
         Ok(block)
     }
@@ -356,7 +429,7 @@ impl Block {
     /// The first byte, without borrowing the others.
     pub fn start(&self) -> *mut u8 {
         match self.owner {
-            Owner::Foreign { address, .. } => std::ptr::with_exposed_provenance_mut(address),
+            Owner::Foreign { address, .. } | Owner::Overflow(address) => std::ptr::with_exposed_provenance_mut(address),
             _ => self.pool.0.segment.at(self.offsets.start),
         }
     }
@@ -389,7 +462,8 @@ impl Drop for Block {
             (Owner::Foreign { .. }, _) => {}
             (Owner::Lender, _) => _ = pool.borrowers(&offsets).fetch_sub(1, Release),
             (Owner::ThisPool, true) => lock(&pool.0.state).lent.push(offsets),
-            (Owner::ThisPool, false) => pool.free(&mut lock(&pool.0.state), offsets),
+            (Owner::ThisPool, false) => pool.free(&mut lock(&pool.0.state), Extent::Offsets(offsets)),
+            (Owner::Overflow(address), _) => pool.free(&mut lock(&pool.0.state), Extent::Overflow(*address)),
         }
     }
 }

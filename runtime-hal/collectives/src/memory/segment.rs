@@ -33,6 +33,8 @@ pub struct Segment {
     pool_bytes: usize,
     file: Option<File>,
     pub allowance: Option<Allowance>,
+    /// With its swap.
+    host_memory: usize,
 }
 
 /// A container's limit on memory, which bounds this process's pools and those of the others in it.
@@ -83,7 +85,8 @@ impl Segment {
     pub fn create(seats: usize, between_processes: bool) -> Result<Self> {
         let (memory, swap) = cgroup::host_memory();
         let limit = |resource| getrlimit(resource).current.map_or(usize::MAX, |bytes| bytes as usize);
-        let mut total = MAX_BYTES.min(limit(Resource::As) / 2);
+        // What does not fit in a pool needs addresses too. Threads can reach it there, but other processes cannot.
+        let mut total = MAX_BYTES.min(limit(Resource::As) / if between_processes { 2 } else { 16 });
         if between_processes {
             total = total.min(limit(Resource::Fsize));
         }
@@ -125,14 +128,24 @@ impl Segment {
         // These are only advice. A core dump would read every page of every pool into being.
         let _ = map.advise(Advice::DontDump);
         let _ = map.advise(Advice::NoHugePage);
-        Ok(Self { map, padding, seats, pool_bytes, file, allowance: None })
+        let (memory, swap) = cgroup::host_memory();
+        Ok(Self { map, padding, seats, pool_bytes, file, allowance: None, host_memory: memory + swap })
     }
 
     /// The offsets of the pool of one of this process's seats.
     pub fn pool(&self, seat: usize) -> Range<usize> {
         let start = header_bytes(self.seats) + seat * self.pool_bytes;
-        let allowed = self.allowance.map_or(usize::MAX, |it| it.bytes.max(1).next_multiple_of(HUGE_PAGE));
-        start..start + self.pool_bytes.min(allowed)
+        start..start + self.pool_bytes
+    }
+
+    /// The most bytes that one rank may hold.
+    pub fn rank_limit(&self) -> usize {
+        self.allowance.map_or(self.host_memory, |it| it.bytes.next_multiple_of(HUGE_PAGE).min(self.host_memory))
+    }
+
+    /// Whether only this process's threads use it.
+    pub fn is_private(&self) -> bool {
+        self.file.is_none()
     }
 
     /// Without this a page would be near whichever peer wrote a result to it first.
@@ -143,17 +156,25 @@ impl Segment {
 
     #[inline]
     pub fn at(&self, offset: usize) -> *mut u8 {
-        self.map.as_mut_ptr().wrapping_add(self.padding + offset)
+        // An offset from `offset_of` may lead outside the mapping.
+        let start = self.map.as_mut_ptr().expose_provenance() + self.padding;
+        std::ptr::with_exposed_provenance_mut(start.wrapping_add(offset))
     }
 
     /// `None` for memory that peers cannot reach.
     #[inline]
     pub fn offset_of(&self, bytes: &[u8]) -> Option<usize> {
         let offset = bytes.as_ptr().expose_provenance().wrapping_sub(self.at(0).addr());
-        if bytes.is_empty() { Some(0) } else { (offset < self.len()).then_some(offset) }
+        if bytes.is_empty() { Some(0) } else { (offset < self.len() || self.is_private()).then_some(offset) }
     }
 
-    pub fn len(&self) -> usize {
+    /// Whether these bytes are in it, with `margin` more on each side.
+    pub fn surrounds(&self, bytes: &[u8], margin: usize) -> bool {
+        let offset = bytes.as_ptr().addr().wrapping_sub(self.at(0).addr());
+        (margin..self.len()).contains(&offset) && offset + bytes.len() + margin <= self.len()
+    }
+
+    fn len(&self) -> usize {
         self.map.len() - self.padding
     }
 

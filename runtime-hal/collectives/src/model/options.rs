@@ -1,21 +1,18 @@
 //! What a user chooses about a job.
 
-use super::error::{Error, Result};
+use super::{
+    error::{Error, Result},
+    timeout::Timeout,
+};
 use serde::{Deserialize, Serialize};
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct JobOptions {
     pub backend: BackendChoice,
     /// Bounds every wait for a peer.
-    pub timeout: Option<Duration>,
-}
-
-impl Default for JobOptions {
-    fn default() -> Self {
-        Self { backend: BackendChoice::Auto, timeout: Some(Duration::from_secs(300)) }
-    }
+    pub timeout: Timeout,
 }
 
 impl JobOptions {
@@ -23,8 +20,8 @@ impl JobOptions {
         Self { backend, ..self }
     }
 
-    pub fn timeout(self, timeout: Option<Duration>) -> Self {
-        Self { timeout, ..self }
+    pub fn timeout(self, timeout: impl Into<Timeout>) -> Self {
+        Self { timeout: timeout.into(), ..self }
     }
 }
 

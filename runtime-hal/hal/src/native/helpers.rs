@@ -32,14 +32,14 @@ type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// They start when they are first needed, on the cores of the thread that needs them.
 pub struct Helpers {
-    board: Arc<Board>,
+    shared: Arc<Shared>,
     threads: OnceCell<Vec<JoinHandle<()>>>,
 }
 
 #[derive(Default)]
-struct Board {
+struct Shared {
     /// The rank's own comes first.
-    seats: Box<[Seat]>,
+    queues: Box<[WorkQueue]>,
     /// A [`Work`], which lasts until every piece is done.
     work: AtomicPtr<()>,
     unfinished: AtomicUsize,
@@ -49,13 +49,13 @@ struct Board {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Seat {
+struct WorkQueue {
     /// The end of its stretch in the high half, and its next piece in the low.
     pieces: AtomicU64,
     is_asleep: AtomicBool,
 }
 
-impl Seat {
+impl WorkQueue {
     fn has_work(&self) -> bool {
         let pieces = self.pieces.load(SeqCst);
         (pieces as u32) < (pieces >> 32) as u32
@@ -67,10 +67,10 @@ impl Seat {
     }
 }
 
-impl Board {
+impl Shared {
     fn work_from(&self, own: usize) {
-        for seat in self.seats[own..].iter().chain(&self.seats[..own]) {
-            while let Some(piece) = seat.take() {
+        for queue in self.queues[own..].iter().chain(&self.queues[..own]) {
+            while let Some(piece) = queue.take() {
                 // SAFETY: a piece can be taken only after its work has been posted, and that lasts until it is done.
                 let work = unsafe { *self.work.load(Acquire).cast::<Work>() };
                 if catch_unwind(AssertUnwindSafe(|| work(piece))).is_err() {
@@ -82,17 +82,17 @@ impl Board {
     }
 
     fn help(&self, own: usize) {
-        let (seat, mut idle_since) = (&self.seats[own], Instant::now());
+        let (queue, mut idle_since) = (&self.queues[own], Instant::now());
         while !self.is_closed.load(SeqCst) {
-            if spin_until(|| seat.has_work()) {
+            if spin_until(|| queue.has_work()) {
                 self.work_from(own);
                 idle_since = Instant::now();
             } else if idle_since.elapsed() > PATIENCE {
-                seat.is_asleep.store(true, SeqCst);
-                if !seat.has_work() {
+                queue.is_asleep.store(true, SeqCst);
+                if !queue.has_work() {
                     thread::park();
                 }
-                seat.is_asleep.store(false, SeqCst);
+                queue.is_asleep.store(false, SeqCst);
                 idle_since = Instant::now();
             }
         }
@@ -114,13 +114,13 @@ fn spin_until(holds: impl Fn() -> bool) -> bool {
 impl Helpers {
     /// `workers` counts the rank's own thread.
     pub fn new(workers: usize) -> Self {
-        let seats = (0..workers).map(|_| Seat::default()).collect();
-        Self { board: Arc::new(Board { seats, ..Board::default() }), threads: OnceCell::new() }
+        let queues = (0..workers).map(|_| WorkQueue::default()).collect();
+        Self { shared: Arc::new(Shared { queues, ..Shared::default() }), threads: OnceCell::new() }
     }
 
     /// How many threads work of about this many cycles is worth.
     pub fn threads_for(&self, cycles: u64) -> usize {
-        ((cycles / CYCLES_FOR_A_THREAD) as usize).clamp(1, self.board.seats.len())
+        ((cycles / CYCLES_FOR_A_THREAD) as usize).clamp(1, self.shared.queues.len())
     }
 
     /// How many pieces to cut it into, so that a thread that is late or slow holds up little.
@@ -139,31 +139,31 @@ impl Helpers {
 
     fn post(&self, pieces: usize, work: Work) {
         let start = |own: usize| {
-            let board = self.board.clone();
-            thread::Builder::new().name("helper".into()).spawn(move || board.help(own)).ok()
+            let shared = self.shared.clone();
+            thread::Builder::new().name("helper".into()).spawn(move || shared.help(own)).ok()
         };
         // The others do the work of one that the system refuses.
-        let (board, threads) =
-            (&*self.board, self.threads.get_or_init(|| (1..self.board.seats.len()).map_while(start).collect()));
-        board.work.store(ptr::from_ref(&work).cast_mut().cast(), Release);
-        board.unfinished.store(pieces, Release);
-        let count = pieces.min(board.seats.len());
-        for (own, seat) in board.seats[..count].iter().enumerate() {
+        let (shared, threads) =
+            (&*self.shared, self.threads.get_or_init(|| (1..self.shared.queues.len()).map_while(start).collect()));
+        shared.work.store(ptr::from_ref(&work).cast_mut().cast(), Release);
+        shared.unfinished.store(pieces, Release);
+        let count = pieces.min(shared.queues.len());
+        for (own, queue) in shared.queues[..count].iter().enumerate() {
             let [first, end] = [own, own + 1].map(|it| (pieces * it / count) as u64);
-            seat.pieces.store(end << 32 | first, SeqCst);
-            if seat.is_asleep.load(SeqCst) && seat.is_asleep.swap(false, SeqCst) {
+            queue.pieces.store(end << 32 | first, SeqCst);
+            if queue.is_asleep.load(SeqCst) && queue.is_asleep.swap(false, SeqCst) {
                 threads[own - 1].thread().unpark();
             }
         }
-        board.work_from(0);
-        while !spin_until(|| board.unfinished.load(Acquire) == 0) {}
-        assert!(!board.has_panicked.swap(false, Relaxed), "a piece of an op panicked");
+        shared.work_from(0);
+        while !spin_until(|| shared.unfinished.load(Acquire) == 0) {}
+        assert!(!shared.has_panicked.swap(false, Relaxed), "a piece of an op panicked");
     }
 }
 
 impl Drop for Helpers {
     fn drop(&mut self) {
-        self.board.is_closed.store(true, SeqCst);
+        self.shared.is_closed.store(true, SeqCst);
         for helper in self.threads.take().unwrap_or_default() {
             helper.thread().unpark();
             let _ = helper.join();

@@ -5,7 +5,7 @@ use crate::{
     family::{Family, Wanted},
 };
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
 };
 
@@ -30,7 +30,7 @@ pub fn candidates(wanted: &Wanted) -> Vec<PathBuf> {
         listed("PATH").into_iter().filter_map(|folder| prefix_of(&folder.join("mpiexec").canonicalize().ok()?));
     // The nearest, since a script may stand between.
     let (of_launcher, others) = (
-        ancestors().find_map(launcher_of).as_deref().and_then(prefix_of),
+        ancestors().find_map(launcher_of).and_then(|(program, _)| prefix_of(&program)),
         wanted.prefixes.iter().cloned().chain(on_path),
     );
     // What an installation has for itself comes after what the user's module or launcher says.
@@ -41,13 +41,22 @@ pub fn candidates(wanted: &Wanted) -> Vec<PathBuf> {
         .collect();
     let in_system = of_launcher.is_some_and(|prefix| prefix == Path::new("/usr"));
     let mut candidates = Vec::new();
-    for names in wanted.families.iter().map(|family| file_names(*family)) {
+    for &family in wanted.families {
+        let names = file_names(family);
         let bare = || names.iter().map(PathBuf::from);
         let files = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+        let files = files.filter(|file| file.is_file() && (!file.ends_with(STANDARD) || family_of(file) == family));
         // Only the loader knows where the library of the system's own launcher is.
-        candidates.extend(bare().filter(|_| in_system).chain(files.filter(|file| file.is_file())).chain(bare()));
+        candidates.extend(bare().filter(|_| in_system).chain(files).chain(bare()));
     }
     candidates
+}
+
+/// Of a library whose name does not say. Loading it to ask would leave its symbols in the process.
+fn family_of(library: &Path) -> Family {
+    let contents = fs::read(library).unwrap_or_default();
+    let has = |text: &str| memchr::memmem::find(&contents, text.as_bytes()).is_some();
+    if has("libopen-pal") || has("ompi_mpi_") { Family::OpenMpi } else { Family::Mpich }
 }
 
 fn below(prefixes: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {

@@ -3,7 +3,7 @@
 //! Each pins up a card that says where its buffers are. They meet, the workers work, and they meet again. A meeting
 //! goes up and down a tree, in which each checks its children's calls, so no member has more than 17 to talk to.
 
-use super::round::{Round, Seat};
+use super::round::{Mailboxes, Round};
 use crate::{
     backend::{
         call::Call,
@@ -20,7 +20,7 @@ pub const FAN_OUT: usize = 16;
 type Card = [[usize; 2]; 2];
 
 pub struct Lending<'a, const N: usize> {
-    pub seat: &'a Seat<N>,
+    pub mailboxes: &'a Mailboxes<N>,
     pub pool: &'a Pool,
     pub call: &'a Call<'a>,
     pub group: &'a Group,
@@ -35,10 +35,10 @@ impl<const N: usize> Lending<'_, N> {
         workers: usize,
         work: impl FnOnce(&dyn Fn(usize) -> Buffers) -> Result<()>,
     ) -> Result<()> {
-        let (segment, me, is_alone) = (self.seat.segment(), self.group.position, self.group.size() == 1);
+        let (segment, me, is_alone) = (self.mailboxes.segment(), self.group.position, self.group.size() == 1);
         let needs_staging = |buffer: &[u8]| !is_alone && segment.offset_of(buffer).is_none();
         let staged_send = needs_staging(send).then(|| self.pool.copy_of(send)).transpose()?;
-        let mut staged_recv = needs_staging(recv).then(|| self.pool.allocate(recv.len())).transpose()?;
+        let mut staged_recv = needs_staging(recv).then(|| self.pool.allocate_for_peers(recv.len())).transpose()?;
         let (operand, result) = (staged_send.as_deref().unwrap_or(send), staged_recv.as_deref_mut().unwrap_or(recv));
         // SAFETY: both are borrowed until we return, and the workers divide the results among themselves.
         let ours = unsafe { Buffers::of(operand, result) };
@@ -47,11 +47,11 @@ impl<const N: usize> Lending<'_, N> {
         }
         let card: Card = [ours.operand, ours.result].map(|it| [segment.offset_of(it.bytes()).unwrap_or(0), it.len()]);
         // SAFETY: peers read the card only between the two meetings of a call.
-        unsafe { self.seat.board_of(self.group.members[me]).pin(bytemuck::bytes_of(&card)) };
+        unsafe { self.mailboxes.board_of(self.group.members[me]).pin(bytemuck::bytes_of(&card)) };
         let buffers_of = |member| {
             // SAFETY: the member pinned up its card before we met, and lends its buffers until we meet again.
             let [operand, result] = unsafe {
-                let card = self.seat.board_of(self.group.members[member]).pinned().cast::<Card>().read_unaligned();
+                let card = self.mailboxes.board_of(self.group.members[member]).pinned().cast::<Card>().read_unaligned();
                 card.map(|[offset, length]| Span::new(segment.at(offset), length))
             };
             Buffers { operand, result }
@@ -73,21 +73,21 @@ impl<const N: usize> Lending<'_, N> {
         if self.group.size() > FAN_OUT {
             return self.up().map(|()| self.down());
         }
-        let round = Round::with_everyone(self.seat, self.call, self.group);
+        let round = Round::with_everyone(self.mailboxes, self.call, self.group);
         round.post(|_| &[]);
         round.wait()
     }
 
     fn children(&self) -> Round<'_, N> {
         let first = self.group.position * FAN_OUT + 1;
-        Round::with(self.seat, self.call, self.group, first..(first + FAN_OUT).min(self.group.size()))
+        Round::with(self.mailboxes, self.call, self.group, first..(first + FAN_OUT).min(self.group.size()))
     }
 
     /// The first member returns once all have come, and each other once its parent has gone [down](Self::down).
     fn up(&self) -> Result<()> {
         self.children().wait_before_posting()?;
         let Some(parent) = self.group.position.checked_sub(1).map(|it| it / FAN_OUT) else { return Ok(()) };
-        let round = Round::with(self.seat, self.call, self.group, parent..parent + 1);
+        let round = Round::with(self.mailboxes, self.call, self.group, parent..parent + 1);
         round.post(|_| &[]);
         round.wait()
     }

@@ -13,14 +13,14 @@ use std::{
 };
 
 /// A rank's place in its host's segment.
-pub struct Seat<const N: usize> {
+pub struct Mailboxes<const N: usize> {
     segment: Arc<Segment>,
     /// By rank.
     seats: Arc<[usize]>,
     ours: usize,
 }
 
-impl<const N: usize> Seat<N> {
+impl<const N: usize> Mailboxes<N> {
     pub fn new(segment: Arc<Segment>, seats: Arc<[usize]>, ours: usize) -> Self {
         Self { segment, seats, ours }
     }
@@ -38,7 +38,7 @@ impl<const N: usize> Seat<N> {
 
 /// Each [`Round::post`] must be paired with a wait that succeeds, or be followed by no further post.
 pub struct Round<'a, const N: usize> {
-    seat: &'a Seat<N>,
+    mailboxes: &'a Mailboxes<N>,
     call: &'a Call<'a>,
     group: &'a Group,
     /// Only a `send_recv` changes what peers are shown.
@@ -51,23 +51,23 @@ pub struct Round<'a, const N: usize> {
 
 impl<'a, const N: usize> Round<'a, N> {
     #[inline]
-    pub fn new(seat: &'a Seat<N>, call: &'a Call, group: &'a Group, pattern: Pattern) -> Self {
+    pub fn new(mailboxes: &'a Mailboxes<N>, call: &'a Call, group: &'a Group, pattern: Pattern) -> Self {
         let only = |peer: Option<usize>| peer.map_or(0..0, |peer| peer..peer + 1);
         let peers = match pattern {
             Pattern::SendRecv { target, source } => [only(source), only(target.filter(|_| target != source))],
             _ => [group.position + 1..group.size(), 0..group.position],
         };
-        Self { seat, call, group, pattern, peers, ahead: 0 }
+        Self { mailboxes, call, group, pattern, peers, ahead: 0 }
     }
 
     #[inline]
-    pub fn with_everyone(seat: &'a Seat<N>, call: &'a Call, group: &'a Group) -> Self {
-        Self::new(seat, call, group, Pattern::AllGather)
+    pub fn with_everyone(mailboxes: &'a Mailboxes<N>, call: &'a Call, group: &'a Group) -> Self {
+        Self::new(mailboxes, call, group, Pattern::AllGather)
     }
 
     #[inline]
-    pub fn with(seat: &'a Seat<N>, call: &'a Call, group: &'a Group, peers: Range<usize>) -> Self {
-        Self { peers: [peers, 0..0], ..Self::with_everyone(seat, call, group) }
+    pub fn with(mailboxes: &'a Mailboxes<N>, call: &'a Call, group: &'a Group, peers: Range<usize>) -> Self {
+        Self { peers: [peers, 0..0], ..Self::with_everyone(mailboxes, call, group) }
     }
 
     #[inline]
@@ -77,7 +77,7 @@ impl<'a, const N: usize> Round<'a, N> {
 
     #[inline]
     fn seat_of(&self, peer: usize) -> usize {
-        self.seat.seats[self.group.members[peer].0]
+        self.mailboxes.seats[self.group.members[peer].0]
     }
 
     #[inline]
@@ -87,7 +87,7 @@ impl<'a, const N: usize> Round<'a, N> {
 
     #[inline]
     fn inbox(&self, peer: usize) -> &'a Mailbox<Fingerprint, N> {
-        self.seat.segment.mailbox(self.seat_of(peer), self.seat.ours)
+        self.mailboxes.segment.mailbox(self.seat_of(peer), self.mailboxes.ours)
     }
 
     #[inline]
@@ -97,7 +97,7 @@ impl<'a, const N: usize> Round<'a, N> {
 
     #[inline]
     pub fn post<'b>(&self, payload_for: impl Fn(usize) -> &'b [u8]) {
-        let Seat { segment, ours, .. } = self.seat;
+        let Mailboxes { segment, ours, .. } = self.mailboxes;
         for peer in self.peers() {
             let number = self.call.count_message(self.group.members[peer], Medium::SharedMemory) as u32;
             let header = self.call.shown.towards(peer, self.pattern);
@@ -121,7 +121,7 @@ impl<'a, const N: usize> Round<'a, N> {
     /// A wait does this for the post before it.
     #[inline]
     pub fn wake_peers(&self) {
-        let Seat { segment, ours, .. } = self.seat;
+        let Mailboxes { segment, ours, .. } = self.mailboxes;
         Doorbell::ring_all(*ours as u32, self.peers().map(|peer| &segment.desk(self.seat_of(peer)).doorbell));
     }
 
@@ -157,7 +157,7 @@ impl<I: Iterator<Item = usize> + Clone, const N: usize> Awaited for Arrivals<'_,
     }
 
     fn is_on_our_core(&mut self) -> bool {
-        let (round, Seat { segment, ours, .. }) = (self.round, self.round.seat);
+        let (round, Mailboxes { segment, ours, .. }) = (self.round, self.round.mailboxes);
         let (core, shown) = (rustix::thread::sched_getcpu() + 1, &segment.desk(*ours).core);
         // Peers keep the line in their caches for as long as it does not change.
         if shown.load(Relaxed) != core {
@@ -168,7 +168,12 @@ impl<I: Iterator<Item = usize> + Clone, const N: usize> Awaited for Arrivals<'_,
 
     fn sleep(&mut self, _: Duration) {
         let (round, Some(&peer)) = (self.round, self.rest.peek()) else { return };
-        round.seat.segment.desk(round.seat.ours).doorbell.sleep(round.seat_of(peer) as u32, || round.has_arrived(peer));
+        round
+            .mailboxes
+            .segment
+            .desk(round.mailboxes.ours)
+            .doorbell
+            .sleep(round.seat_of(peer) as u32, || round.has_arrived(peer));
     }
 
     fn absent(&self) -> Vec<Absent> {

@@ -10,7 +10,7 @@ const FOUR_NODES: &str = "0-3 4-7 8-11 12-15";
 fn process(nodes: &str, allowed: &str) -> Resources {
     let nodes: Vec<_> = nodes.split(' ').map(|cores| numa::parse_list(cores).unwrap()).enumerate().collect();
     let areas = by_node(numa::parse_list(allowed).unwrap(), &nodes);
-    Resources { kernel: "a".into(), areas, cpu_quotas: Vec::new(), memory_limit: None }
+    Resources { kernel: "a".into(), areas, cpu_quotas: Vec::new(), most_cores: None, memory_limit: None }
 }
 
 fn placement(everyone: &[Resources], process: usize, each: usize) -> Placement {

@@ -1,6 +1,7 @@
 //! Recognises a launcher from the environment.
 
-use mpi_transport::Family;
+use mpi_transport::{Family, Starter, nearest_starter};
+use procfs::process::Process;
 use std::{env, fs, process};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +26,19 @@ impl Launcher {
             Self::Hydra | Self::Rendezvous => &[Family::Mpich],
             Self::Pmi | Self::BareSlurm => &[Family::Mpich, Family::OpenMpi],
             Self::Pmix => &[Family::OpenMpi, Family::Mpich],
+        }
+    }
+
+    /// Takes an outer launcher's variables out of the environment, where MPI would heed them before this one's.
+    pub fn forget_outer_launchers(self) {
+        let stale: &[&str] = match self {
+            Self::OpenMpi | Self::Pmix => &["PMI_FD", "PMI_PORT", "PMI_RANK", "PMI_SIZE"],
+            Self::Hydra | Self::Rendezvous => &["PMIX_NAMESPACE", "PMIX_RANK"],
+            Self::Pmi | Self::BareSlurm => &[],
+        };
+        for variable in stale.iter().filter(|variable| env::var_os(variable).is_some()) {
+            // SAFETY: MPI can be told in no other way, and changes the environment itself as it starts.
+            unsafe { env::remove_var(variable) };
         }
     }
 
@@ -71,7 +85,26 @@ fn number(variable: &str) -> Option<usize> {
 /// What the environment says, whether or not the user wants it heeded.
 pub fn detect() -> Option<Launch> {
     let task = number("SLURM_TASK_PID").map_or(SlurmTask::Unknown, slurm_task);
-    interpret(number, task)
+    let outer = variables_of_outer_launchers();
+    interpret(|name| number(name).filter(|_| !outer.iter().any(|it| it == name)), task)
+}
+
+/// Those that the nearest launcher has only passed on, and that would be taken for its own.
+fn variables_of_outer_launchers() -> Vec<String> {
+    let Some((starter, started)) = nearest_starter() else { return Vec::new() };
+    let step = ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| env::var(name).unwrap_or_default()).join(".");
+    let is_steps_pmix = env::var("PMIX_NAMESPACE").is_ok_and(|name| name == format!("slurm.pmix.{step}"));
+    let prefixes: &[&str] = match starter {
+        Starter::Mpich => &["OMPI_"],
+        Starter::Slurm if is_steps_pmix => &["OMPI_", "MPI_LOCAL", "MV2_", "PMI_"],
+        Starter::OpenMpi => &[],
+        Starter::Slurm => &["OMPI_", "MPI_LOCAL", "MV2_"],
+    };
+    // One that has changed since is from a nearer launcher, which we do not know by its name.
+    let given = Process::new(started as i32).and_then(|it| it.environ()).unwrap_or_default();
+    let unchanged = given.into_iter().filter(|(name, value)| env::var_os(name).as_ref() == Some(value));
+    let names = unchanged.filter_map(|(name, _)| name.into_string().ok());
+    names.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))).collect()
 }
 
 /// `SLURM_PTY_PORT` cannot tell, since the tasks of an `srun` in that shell inherit it.

@@ -3,6 +3,7 @@
 //! MPI asks in PMI-1, a line at a time, over a socket that only this process has. What it puts is passed round at the
 //! next barrier, so that no later request needs the store.
 
+use super::start_wait::StartWait;
 use crate::{
     job::host::host,
     model::{Error, Result},
@@ -24,6 +25,11 @@ use std::{
 
 const VARIABLES: [&str; 3] = ["PMI_FD", "PMI_RANK", "PMI_SIZE"];
 const LONGEST_VALUE: usize = 1024;
+/// A wait for a key looks up this often.
+const LONGEST_GET: Duration = Duration::from_millis(500);
+
+/// What a process puts: its entries, or why it cannot take part. `_iree_collectives_startup.py` puts a reason too.
+type Contribution = Result<HashMap<String, String>, String>;
 
 /// Several processes that know of each other, and share a store.
 pub trait Rendezvous: Send + Sync {
@@ -32,8 +38,8 @@ pub trait Rendezvous: Send + Sync {
     fn process(&self) -> usize;
     fn processes(&self) -> usize;
     fn put(&self, key: &str, value: &str) -> Result<(), String>;
-    /// Waits until some process has put the key.
-    fn get(&self, key: &str, limit: Option<Duration>) -> Result<String, String>;
+    /// `None` if no process has put the key within `limit`.
+    fn get(&self, key: &str, limit: Duration) -> Result<Option<String>, String>;
 }
 
 /// MPI must be started while this lasts.
@@ -83,21 +89,28 @@ impl Conversation {
     fn exchange(&mut self) -> Result<(), String> {
         self.exchanges += 1;
         let (store, key) = (&self.rendezvous, |part: &str| format!("iree_collectives/pmi/{}/{part}", self.exchanges));
-        let put = |part: &str, entries: &HashMap<_, _>| store.put(&key(part), &serde_json::json!(entries).to_string());
-        let get = |part: &str| -> Result<HashMap<String, String>, String> {
-            serde_json::from_str(&store.get(&key(part), self.timeout)?).map_err(|error| error.to_string())
-        };
-        let mut entries = mem::take(&mut self.unsent);
-        if store.process() == 0 {
-            for process in 1..store.processes() {
-                entries
-                    .extend(get(&process.to_string()).map_err(|it| format!("process {process} did not come: {it}"))?);
+        let put = |part: &str, given: &Contribution| store.put(&key(part), &serde_json::json!(given).to_string());
+        let get = |part: &str, absent: String| -> Contribution {
+            let mut wait = StartWait::new(self.timeout, store.process(), absent, true);
+            loop {
+                match store.get(&key(part), LONGEST_GET)? {
+                    Some(text) => return serde_json::from_str(&text).map_err(|error| error.to_string())?,
+                    None => wait.check().map_err(|error| error.to_string())?,
+                }
             }
-            put("all", &entries)?;
+        };
+        let ours = mem::take(&mut self.unsent);
+        let entries = if store.process() == 0 {
+            let all = (1..store.processes()).try_fold(ours, |mut all, process| {
+                all.extend(get(&process.to_string(), format!("process {process}"))?);
+                Ok(all)
+            });
+            put("0", &all)?;
+            all?
         } else {
-            put(&store.process().to_string(), &entries)?;
-            entries = get("all")?;
-        }
+            put(&store.process().to_string(), &Ok(ours))?;
+            get("0", "the other processes".into())?
+        };
         self.known.extend(entries);
         Ok(())
     }

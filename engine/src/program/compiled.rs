@@ -1,9 +1,8 @@
 //! What the host makes of a program.
 
 use crate::{
-    element::Element,
     failure::{Result, failure},
-    view::View,
+    values::{element::Element, view::View},
 };
 use hal::{Module, Rank};
 use std::{collections::HashMap, sync::Arc};

@@ -3,13 +3,11 @@
 //! A program that needs more ranks or another backend replaces the job. So does any program after a failure, in a
 //! process alone. Arrays outlive their job, and programs are loaded again when they are next called.
 
+use super::{lanes::Lanes, queue::Queue, rank_lock::RankLock};
 use crate::{
     failure::Result,
-    gate::Gate,
     host::{Start, host},
-    place::Place,
-    queue::Queue,
-    view,
+    values::view,
 };
 use collectives::{Generation, Setting, lock};
 use hal::{BackendChoice, Job, JobOptions, Module, Program, SessionOptions};
@@ -31,8 +29,11 @@ static ENGINE: AtomicPtr<Engine> = AtomicPtr::new(ptr::null_mut());
 pub struct Engine {
     pub(crate) generation: Generation,
     is_nested: bool,
+    /// That of the next lane.
     nested: OnceLock<&'static Engine>,
-    pub(crate) gate: Arc<Gate>,
+    /// Only those of the main lane's engine count.
+    pub(crate) lanes: Lanes,
+    pub(crate) rank_lock: Arc<RankLock>,
     /// Held while the job is replaced.
     replacing: Mutex<()>,
     pub(crate) state: Mutex<State>,
@@ -54,8 +55,16 @@ pub(crate) struct State {
 
 impl Engine {
     fn new(is_nested: bool) -> &'static Self {
-        let (nested, gate, replacing, state) = Default::default();
-        Box::leak(Box::new(Self { generation: Generation::current(), is_nested, nested, gate, replacing, state }))
+        let (nested, lanes, rank_lock, replacing, state) = Default::default();
+        Box::leak(Box::new(Self {
+            generation: Generation::current(),
+            is_nested,
+            nested,
+            lanes,
+            rank_lock,
+            replacing,
+            state,
+        }))
     }
 
     /// `None` if this very process has made none.
@@ -75,10 +84,9 @@ impl Engine {
         }
     }
 
-    /// The engine for what the callbacks of `call` ask for, or else this one.
-    pub(crate) fn beside(&'static self, call: Option<Place>) -> &'static Self {
-        let mut engines = iter::successors(Some(self), |it| Some(*it.nested.get_or_init(|| Self::new(true))));
-        call.and_then(|call| engines.nth(call.depth + 1)).unwrap_or(self)
+    /// This one must be the main lane's.
+    pub(crate) fn of_lane(&'static self, lane: usize) -> &'static Self {
+        (0..lane).fold(self, |engine, _| engine.nested.get_or_init(|| Self::new(true)))
     }
 
     /// This one, and those within it.
@@ -161,7 +169,7 @@ impl Engine {
 
     /// A job with room for a program. `count` gives that program's rank count from the number of processes.
     ///
-    /// Unless the job has failed, the caller must have a turn. It must not hold the host's lock.
+    /// The caller must have the rank lock, and the other processes' agreement unless the job has failed. It must not hold the host's lock.
     pub(crate) fn queue_for(
         &self,
         options: JobOptions,
@@ -173,7 +181,8 @@ impl Engine {
         let needed = |job: &Job| -> hal::Result<usize> {
             Ok(count(job.processes())?.next_multiple_of(job.processes()).max(floor.map_or(0, |(count, _)| count)))
         };
-        if let Some(current) = self.queue() {
+        let replaced = self.queue();
+        if let Some(current) = replaced.clone() {
             let (ranks, needed) = (&current.ranks, needed(current.job())?);
             // GCL's collectives take every rank of the job.
             let fits = needed == ranks.count() || (needed < ranks.count() && backend != BackendChoice::Gcl);
@@ -186,10 +195,14 @@ impl Engine {
             let state = &mut *lock(&self.state);
             (state.queue, state.kept) = (Weak::new(), None);
         }
-        let job = self.join(options.backend(backend))?;
-        let queue =
-            needed(&job).and_then(|count| Queue::start(&job, count, backend)).inspect_err(|_| _ = job.leave())?;
-        Ok(self.install(queue))
+        let start = || -> Result<_> {
+            let job = self.join(options.backend(backend))?;
+            let queue = needed(&job).and_then(|count| Queue::start(&job, count, backend));
+            Ok(self.install(queue.inspect_err(|_| _ = job.leave())?))
+        };
+        let next = start();
+        replaced.inspect(|replaced| replaced.move_calls(&next));
+        next
     }
 
     /// Ends a job of this process alone, if the host has since met other processes.

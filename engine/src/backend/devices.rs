@@ -1,27 +1,26 @@
 //! A fixed number of devices, on the first ranks of each process, which stay the same as the job is replaced.
 
 use crate::{
-    engine::Engine,
     failure::{Result, failure},
     host::{host, unlocked},
-    place::Place,
-    profiler::{Profiler, Timeline},
-    queue::Queue,
+    job::{access::AccessRequest, engine::Engine, intent::Purpose, queue::Queue},
+    profile::profiler::{Profiler, Timeline},
     settings::Settings,
-    ticket::Purpose,
-    visit::Visit,
+    values::position::MAIN_LANE,
 };
-use collectives::{ANY_CALLER, lock};
-use hal::{Memory, Rank};
+use collectives::{ANY_CALLER, StoreRequest};
+use hal::{Memory, Module, Rank};
 use std::{
     cell::Cell,
+    collections::BTreeSet,
     ops::Range,
     sync::{
-        Arc, Mutex, OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread::{self, ThreadId},
 };
+
+const FEATURES_SHOWN: usize = 4;
 
 static DEVICES: OnceLock<Result<Devices>> = OnceLock::new();
 
@@ -32,8 +31,8 @@ pub struct Devices {
     /// In the whole job.
     pub count: usize,
     pub local: Range<usize>,
-    /// The running calls that have callbacks, each with the thread that made it.
-    calling_back: Mutex<Vec<(Rank, Place, ThreadId)>>,
+    /// The features of the CPU that the job's programs are for, once a program that processes share has shown them.
+    cpu_features: OnceLock<Vec<String>>,
     /// Whether any but the main thread has made a call that other processes share.
     has_several_callers: AtomicBool,
 }
@@ -46,7 +45,7 @@ impl Devices {
 
     fn new(settings: Settings) -> Result<Self> {
         let engine = Engine::get();
-        let _turn = Visit::new(engine, settings.job.timeout).take_turn(Purpose::StartDevices)?;
+        let _access = AccessRequest::new(engine, settings.job.timeout).acquire(Purpose::StartDevices)?;
         engine.outgrow_solitude()?;
         let queue = engine.queue_for(settings.job, |processes| match settings.rank_count(processes) {
             count if count % processes == 0 => Ok(count),
@@ -61,7 +60,7 @@ impl Devices {
             settings,
             count,
             local: job.process() * each..(job.process() + 1) * each,
-            calling_back: Mutex::default(),
+            cpu_features: OnceLock::new(),
             has_several_callers: false.into(),
         })
     }
@@ -82,18 +81,17 @@ impl Devices {
     pub(crate) fn check_fork(&self) -> Result {
         match self.engine.generation.is_inherited() {
             true => Err(failure(
-                "the ranks and their arrays belong to the process that this one was forked from; \
-                 pass it NumPy arrays, or start it with 'spawn'",
+                "this process was forked from one that had started JAX's devices, so it can neither compute on them nor read \
+                 their arrays; start it with multiprocessing's 'spawn' method, or use only NumPy in it",
             )),
             false => Ok(()),
         }
     }
 
-    /// The queue for what the callbacks of `outer` ask for, or else the job's own.
-    pub(crate) fn queue(&self, outer: Option<Place>) -> Result<Arc<Queue>> {
+    pub(crate) fn queue(&self, lane: usize) -> Result<Arc<Queue>> {
         self.check_fork()?;
-        let engine = self.engine.beside(outer);
-        let count = if outer.is_some() { self.local.len() } else { self.count };
+        let engine = self.engine.of_lane(lane);
+        let count = if lane == MAIN_LANE { self.count } else { self.local.len() };
         let usable = || -> Result<_> {
             let Some(queue) = engine.queue_with_floor() else { return Ok(None) };
             queue.check_lasting_failure().map(|()| queue.job().failure().is_none().then_some(queue))
@@ -102,7 +100,7 @@ impl Devices {
             return Ok(queue);
         }
         unlocked(|| {
-            let _pass = engine.gate.enter(Purpose::Launch.topic(), || Ok(()))?;
+            let _guard = engine.rank_lock.enter(Purpose::Launch.topic(), || Ok(()))?;
             // A session may have been in the middle of replacing it.
             if let Some(queue) = usable()? {
                 return Ok(queue);
@@ -123,7 +121,7 @@ impl Devices {
         if !self.local.contains(&device.0) {
             return Err(failure(format!("{device} is in another process")));
         }
-        let queue = self.queue(None)?;
+        let queue = self.queue(MAIN_LANE)?;
         Ok(queue.ranks.memory(self.rank_of(device, &queue))?)
     }
 
@@ -136,18 +134,28 @@ impl Devices {
         self.local.clone().map(Rank).zip(self.profiler.finish_trace()).collect()
     }
 
-    /// Runs a device's part in a call that has callbacks, which `caller` has made.
-    pub(crate) fn call_back(&self, device: Rank, place: Place, caller: ThreadId, work: impl FnOnce()) {
-        lock(&self.calling_back).push((device, place, caller));
-        work();
-        lock(&self.calling_back).retain(|(other, at, _)| (*other, at.depth) != (device, place.depth));
-    }
-
-    /// A running call that another thread has made, and whose callback may be waiting for this one.
-    pub(crate) fn call_that_may_wait_for_us(&self) -> Option<Place> {
-        let calls = lock(&self.calling_back);
-        let others = calls.iter().filter(|(.., caller)| *caller != thread::current().id());
-        others.map(|(_, place, _)| *place).max_by_key(|place| place.depth)
+    /// Fails unless the other processes compile for the CPU that `module` is for. Their results would differ, with no
+    /// collective to show it.
+    pub(crate) fn check_target(&self, module: &Module) -> Result {
+        let Some(ours) = module.manifest().map(|it| &it.cpu_features) else { return Ok(()) };
+        if self.cpu_features.get() == Some(ours) {
+            return Ok(());
+        }
+        let (job, value) = (self.queue(MAIN_LANE)?.job().clone(), ours.join(","));
+        let request = StoreRequest::Put { key: "iree_collectives/cpu".into(), value: value.clone(), replaces: false };
+        if let Some((_, theirs)) = unlocked(|| job.ask_store(request))?.into_iter().find(|(_, it)| *it != value) {
+            let (ours, theirs) = (BTreeSet::from_iter(value.split(',')), BTreeSet::from_iter(theirs.split(',')));
+            let differences = Vec::from_iter(ours.symmetric_difference(&theirs).copied().take(FEATURES_SHOWN));
+            return Err(failure(job.fail(format!(
+                "process {} has compiled {} for another CPU than the job's, so their results would differ (only one has \
+                 {}); give every process the same installation and settings",
+                job.process(),
+                module.name(),
+                differences.join(", ")
+            ))));
+        }
+        self.cpu_features.get_or_init(|| ours.clone());
+        Ok(())
     }
 
     /// What stands for this thread in a call that other processes share. Threads that race would pair up differently

@@ -1,9 +1,9 @@
 //! Turns a module's writes and reads of host streams into calls of host functions, and serves its foreign calls.
 
+use super::compiled::{Callback, HostBytes, HostFunction, check_lengths};
 use crate::{
-    compiled::{Callback, HostBytes, HostFunction, check_lengths},
     failure::{Failure, Kind, Result, failure},
-    view::View,
+    values::view::View,
 };
 use hal::{ElementType, ForeignCall, HostStreams, Memory, Module, StreamError};
 use std::{collections::HashMap, mem, sync::Arc};

@@ -1,13 +1,10 @@
 //! One device's part of a JAX array, which may still be being computed.
 
+use super::devices::Devices;
 use crate::{
-    compiled::MemoryKind,
-    devices::Devices,
-    element::Element,
-    event::Event,
     failure::{Result, failure},
-    promise::Promise,
-    view::View,
+    program::compiled::MemoryKind,
+    values::{element::Element, event::Event, promise::Promise, view::View},
 };
 use collectives::lock;
 use hal::{Memory, Rank, Tensor};

@@ -1,13 +1,11 @@
 //! A module's entry function, as one rank runs it.
 
+use super::devices::Devices;
 use crate::{
-    call::Call,
-    callbacks::Callbacks,
-    compiled::Moves,
-    devices::Devices,
     failure::{Failure, Result, failure},
+    program::{call::Call, callbacks::Callbacks, compiled::Moves},
 };
-use hal::{Function, LocalRank, Module, Turn};
+use hal::{Function, LocalRank, Module, RankCall};
 use std::sync::Arc;
 
 pub struct Entry {
@@ -25,12 +23,12 @@ impl Entry {
     }
 
     /// Only a call on the rank's own thread can be recorded.
-    pub fn run(&self, devices: &Devices, mut turn: Turn, call: Call, is_recorded: bool) {
-        let (index, profiler, memory) = (call.device.0 - devices.local.start, &devices.profiler, turn.memory());
+    pub fn run(&self, devices: &Devices, mut on_rank: RankCall, call: Call, is_recorded: bool) {
+        let (index, profiler, memory) = (call.device.0 - devices.local.start, &devices.profiler, on_rank.memory());
         let run = call.run;
         call.run(|arguments| {
             let outcome = arguments.and_then(|arguments| {
-                let rank = turn.rank()?;
+                let rank = on_rank.rank()?;
                 let run = |rank: &mut LocalRank| {
                     let mut streams = self.callbacks.streams(&memory, index, run);
                     let outcome = rank.call_in_turn(&self.function, arguments, &mut streams);
@@ -41,7 +39,7 @@ impl Entry {
                     false => run(rank),
                 }
             });
-            outcome.map_err(|reason| match failure(turn.give_up(&reason.message)) {
+            outcome.map_err(|reason| match failure(on_rank.give_up(&reason.message)) {
                 shown if shown.message == reason.message => Failure { kind: reason.kind, ..shown },
                 earlier => earlier,
             })

@@ -1,13 +1,15 @@
 //! A small op that the host evaluates, as one rank runs it.
 
+use super::devices::Devices;
 use crate::{
-    call::Call,
-    compiled::{HostBytes, HostFunction, Port, check_lengths},
-    devices::Devices,
     failure::{Result, failure},
-    view::View,
+    program::{
+        call::Call,
+        compiled::{HostBytes, HostFunction, Port, check_lengths},
+    },
+    values::view::View,
 };
-use hal::{Memory, Tensor, TensorMut, Turn};
+use hal::{Memory, RankCall, Tensor, TensorMut};
 use std::sync::Arc;
 
 /// The fields are those of [`Body::Host`](crate::Body::Host).
@@ -19,23 +21,23 @@ pub struct HostOp {
 }
 
 impl HostOp {
-    /// `position` is the device's among the members. An op that gathers needs a turn.
-    pub fn run(&self, devices: &Devices, memory: &Memory, position: usize, turn: Option<Turn>, call: Call) {
+    /// `position` is the device's among the members. An op that gathers needs `on_rank`.
+    pub fn run(&self, devices: &Devices, memory: &Memory, position: usize, on_rank: Option<RankCall>, call: Call) {
         let index = call.device.0 - devices.local.start;
         call.run(|mut arguments| {
             devices.profiler.span(index, &self.name, || {
-                if let Some(turn) = turn {
-                    let gathered = arguments.and_then(|it| self.gather(&turn, it));
-                    arguments = gathered.map_err(|it| failure(turn.give_up(&it.message)));
+                if let Some(on_rank) = on_rank {
+                    let gathered = arguments.and_then(|it| self.gather(&on_rank, it));
+                    arguments = gathered.map_err(|it| failure(on_rank.give_up(&it.message)));
                 }
                 self.evaluate(memory, position, arguments?)
             })
         });
     }
 
-    fn gather(&self, turn: &Turn, mut arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    fn gather(&self, on_rank: &RankCall, mut arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
         for &position in &self.gathered {
-            arguments[position] = turn.all_gather(&arguments[position])?;
+            arguments[position] = on_rank.all_gather(&arguments[position])?;
         }
         Ok(arguments)
     }

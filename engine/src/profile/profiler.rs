@@ -1,9 +1,9 @@
 //! Records the calls that the devices make: all of them for a file, or those during a trace.
 
+use super::report::{RankProfile, write_profile};
 use crate::{
-    compiled::Moves,
     failure::{Result, failure},
-    report::{RankProfile, write_profile},
+    program::compiled::Moves,
 };
 use collectives::lock;
 use hal::{Job, LocalRank, MAX_SPANS};

@@ -1,31 +1,30 @@
-//! A compiled program, and how a call of it reaches the ranks.
+//! A compiled program, and the checks and promises of a call of it.
 
-use crate::{
+use super::{
     buffer::{Buffer, Shape},
-    call::Call,
-    callbacks::Callbacks,
-    compiled::{Body, Compiled, MemoryKind, Port, Source},
     devices::Devices,
-    element::Element,
+    dispatch::{Dispatcher, Route, Runner},
     entry::Entry,
-    event::Event,
-    failure::{Result, failure},
     host_op::HostOp,
-    place::Place,
-    promise::Promise,
-    queue::Queue,
-    ticket::Purpose,
 };
-use collectives::{ANY_CALLER, lock};
-use hal::{Driver, ElementType, Footprint, LazyProgram, Rank, SessionOptions, Turn};
-use std::{
-    ptr,
-    sync::{
-        Arc, Mutex, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+use crate::{
+    failure::{Kind, Result, failure},
+    job::intent::Purpose,
+    program::{
+        call::Call,
+        callbacks::Callbacks,
+        compiled::{Body, Compiled, MemoryKind, Port, Source},
     },
-    thread,
+    values::{
+        element::Element,
+        event::Event,
+        position::{MAIN_LANE, QueuePosition},
+        promise::Promise,
+    },
 };
+use collectives::{ANY_CALLER, count_call};
+use hal::{Driver, ElementType, Footprint, Rank};
+use std::{ptr, sync::Arc};
 
 /// The most elements in a program that takes less time than handing it to a rank's workers would,
 const TOO_FEW_FOR_WORKERS: u64 = 1 << 16;
@@ -51,20 +50,7 @@ pub struct Executable {
     footprint: Footprint,
     /// The caller does the work, if the arguments are ready.
     is_quick: bool,
-    runner: Runner,
-    loaded: Mutex<Vec<Loaded>>,
-}
-
-/// The program on one job.
-struct Loaded {
-    queue: Weak<Queue>,
-    times_computations: bool,
-    program: Arc<LazyProgram>,
-}
-
-enum Runner {
-    Module { entry: Arc<Entry>, options: SessionOptions },
-    Host { op: Arc<HostOp>, is_replicated: bool },
+    dispatcher: Arc<Dispatcher>,
 }
 
 /// The bytes that one member needs for a call.
@@ -116,6 +102,9 @@ impl Executable {
                 is_replicated,
             },
             Body::Module { module, callbacks, foreign_calls, elements, moves } => {
+                if local.len() < members.len() {
+                    devices.check_target(&module)?;
+                }
                 let is_tiny = elements.is_some_and(|count| count <= TOO_FEW_FOR_WORKERS);
                 let options = devices.settings.program.driver(is_tiny.then_some(Driver::LocalSync));
                 let callbacks = Callbacks::new(&module, callbacks, foreign_calls)?;
@@ -136,7 +125,7 @@ impl Executable {
         Ok(Self {
             arguments: arguments.iter().map(shape).collect(),
             result_shapes: results.iter().map(result_shape).collect(),
-            loaded: Mutex::default(),
+            dispatcher: Arc::new(Dispatcher::new(devices, members.clone(), local.clone(), identity, runner)),
             results,
             result_kinds,
             devices,
@@ -150,7 +139,6 @@ impl Executable {
             donated,
             footprint,
             is_quick,
-            runner,
         })
     }
 
@@ -161,48 +149,49 @@ impl Executable {
             return Err(failure(format!("{name} was given arguments for {given} devices, and has {expected} here")));
         }
         let donated = || self.donated.iter().copied().filter(|position| !kept.contains(&(*position as i64)));
-        static RUNS: AtomicU64 = AtomicU64::new(1);
-        let (devices, run) = (self.local.iter().map(|(_, device)| *device), RUNS.fetch_add(1, Relaxed));
+        let (devices, run) = (self.local.iter().map(|(_, device)| *device), count_call());
         let mut calls =
             devices.zip(arguments).map(|(it, given)| self.call(it, run, given)).collect::<Result<Vec<_>>>()?;
         arguments.iter().try_for_each(|given| self.check_donations(given, donated()))?;
         let is_ready = || calls.iter().flat_map(Call::awaited).all(Event::is_settled);
         let runs_here = self.is_quick && is_ready() && !self.devices.profiler.is_recording();
-        let outer = if runs_here { None } else { self.outer_call(&calls)? };
-        let caller = if self.spans_processes() && !runs_here { self.devices.caller()? } else { ANY_CALLER };
-        let (queue, _pass) = loop {
-            let queue = self.devices.queue(outer)?;
+        let (dispatcher, outer) = (&self.dispatcher, QueuePosition::current());
+        let lane = if runs_here { MAIN_LANE } else { self.lane_for(&calls, outer)? };
+        let caller = if dispatcher.spans_processes() && !runs_here { self.devices.caller()? } else { ANY_CALLER };
+        let (queue, _guard) = loop {
+            let queue = self.devices.queue(lane)?;
             if runs_here {
                 break (queue, None);
             }
             queue.wait_for_room();
-            let engine = self.devices.engine.beside(outer);
-            let pass = engine.gate.enter(Purpose::Launch.topic(), || queue.check_lasting_failure())?;
+            let engine = self.devices.engine.of_lane(lane);
+            let guard = engine.rank_lock.enter(Purpose::Launch.topic(), || queue.check_lasting_failure())?;
             // A session may have replaced the job meanwhile.
             if engine.queue().is_some_and(|current| Arc::ptr_eq(&current, &queue)) {
-                break (queue, Some(pass));
+                break (queue, Some(guard));
             }
         };
-        let place = (!runs_here).then(|| Place::next(outer)).transpose()?;
-        let program = self.program_on(&queue, runs_here)?;
+        let route = (!runs_here).then(|| QueuePosition::next(lane, outer)).transpose()?;
+        let route = route.map(|position| Route { position, caller, thread: dispatcher.thread_if_it_calls_back() });
+        let program = dispatcher.program_on(&queue, runs_here)?;
 
         for position in donated() {
             arguments.iter().for_each(|given| given[position].delete());
         }
-        if let Runner::Host { is_replicated: true, .. } = self.runner {
+        if let Runner::Host { is_replicated: true, .. } = dispatcher.runner {
             calls.truncate(1);
         }
         for call in &mut calls {
-            if let Some(place) = place {
-                call.event.set_place(place);
-                queue.expect(&call.event, program.as_ref().is_some_and(|it| it.communicates()));
-            }
+            route.inspect(|route| call.event.set_position(route.position));
             call.results.extend(self.results.iter().filter(|it| is_array(it)).map(|_| Promise::new(&call.event)));
         }
         let launched = self.local.iter().zip(calls.iter().cycle()).map(|((_, it), call)| self.launched(*it, call));
         let launched: Vec<_> = launched.collect();
-        self.hand_out(&queue, program.as_deref(), calls, place, caller)
-            .inspect_err(|reason| launched.iter().for_each(|(_, event)| event.settle(Err(reason.clone()))))?;
+        let outcome = match route {
+            Some(route) => dispatcher.enqueue(&queue, program.as_deref(), calls, route),
+            None => dispatcher.run_here(&queue, program.as_deref(), calls),
+        };
+        outcome.inspect_err(|reason| launched.iter().for_each(|(_, event)| event.settle(Err(reason.clone()))))?;
         Ok(launched)
     }
 
@@ -217,37 +206,26 @@ impl Executable {
         }
     }
 
-    fn spans_processes(&self) -> bool {
-        self.local.len() < self.members.len()
-    }
-
-    /// The running call whose callback needs these, so that they cannot be queued behind it. This then waits for their
-    /// arguments, since one that waited in a nested queue could hold up the callbacks that make those.
-    fn outer_call(&self, calls: &[Call]) -> Result<Option<Place>> {
+    /// Another than the main one if a running call's callback may need these, so that they cannot be queued behind it.
+    /// This then waits for their arguments, since one that waited there could hold up the callbacks that make those.
+    fn lane_for(&self, calls: &[Call], outer: Option<QueuePosition>) -> Result<usize> {
+        let (dispatcher, lanes) = (&self.dispatcher, &self.devices.engine.lanes);
         let awaited = || calls.iter().flat_map(Call::awaited);
-        let needs_peers =
-            self.spans_processes() && (self.has_collectives() || matches!(self.runner, Runner::Module { .. }));
-        let outer = match Place::current() {
-            Some(_) if needs_peers => {
-                let name = &self.name;
-                return Err(failure(format!("a callback cannot run {name}, which has ranks in other processes")));
-            }
-            Some(outer) => awaited().try_for_each(Event::check_wait).map(|()| Some(outer))?,
-            None if self.spans_processes() => None,
-            // A callback may have handed its work to this thread.
-            None => {
-                self.devices.call_that_may_wait_for_us().filter(|it| !awaited().any(|event| event.is_held_up_by(it)))
-            }
-        };
-        outer.inspect(|_| awaited().for_each(|event| drop(event.wait())));
-        Ok(outer)
-    }
-
-    fn has_collectives(&self) -> bool {
-        match &self.runner {
-            Runner::Module { entry, .. } => entry.module.manifest().is_none_or(|it| !it.collectives.is_empty()),
-            Runner::Host { op, .. } => !op.gathered.is_empty(),
+        let needs_peers = dispatcher.spans_processes()
+            && (dispatcher.has_collectives() || matches!(dispatcher.runner, Runner::Module { .. }));
+        if outer.is_some() && needs_peers {
+            return Err(failure(format!("a callback cannot run {}, which has ranks in other processes", self.name)));
         }
+        let can_need_us = |call: &QueuePosition| !awaited().any(|event| event.is_held_up_by(call));
+        let may_be_needed =
+            || !dispatcher.spans_processes() && lanes.calls_that_may_wait_for_us().iter().any(can_need_us);
+        if outer.is_none() && !may_be_needed() {
+            return Ok(MAIN_LANE);
+        }
+        awaited().try_for_each(Event::check_wait)?;
+        // An argument's own failure is passed on by the call.
+        let interruption = awaited().filter_map(|event| event.wait().err()).find(|it| it.kind == Kind::Interrupted);
+        interruption.map_or_else(|| lanes.free(outer), Err)
     }
 
     /// JAX's other backends refuse an array that is donated and also passed again, so a script must not rely on it.
@@ -296,84 +274,6 @@ impl Executable {
             Buffer::new(self.devices, device, shape.clone(), promise, is_alias).labelled(*kind)
         };
         (self.results.iter().zip(&self.result_shapes).zip(&self.result_kinds).map(buffer).collect(), call.event.clone())
-    }
-
-    /// Without a `place` in the queue, this thread does the work.
-    fn hand_out(
-        &self,
-        queue: &Queue,
-        program: Option<&LazyProgram>,
-        calls: Vec<Call>,
-        place: Option<Place>,
-        caller: u16,
-    ) -> Result {
-        let (devices, calls) = (self.devices, calls.into_iter());
-        match (&self.runner, program.zip(place)) {
-            (Runner::Module { entry, .. }, None) => {
-                let works = calls.map(|call| |turn: Turn| entry.run(devices, turn, call, false));
-                program.expect("a module has one").call_here(works);
-            }
-            (Runner::Module { entry, .. }, Some((program, place))) => {
-                let is_recorded = devices.profiler.is_recording();
-                let thread = (!entry.callbacks.is_empty()).then(|| thread::current().id());
-                let work = |call: Call| {
-                    let (entry, device) = (entry.clone(), call.device);
-                    move |turn: Turn| {
-                        let run = || place.occupy(|| entry.run(devices, turn, call, is_recorded));
-                        match thread {
-                            Some(thread) => devices.call_back(device, place, thread, run),
-                            None => run(),
-                        }
-                    }
-                };
-                program.call(caller, calls.map(work))?;
-            }
-            (Runner::Host { op, .. }, gathering) => {
-                let work = |(&(position, device), call)| {
-                    let (op, rank) = (op.clone(), devices.rank_of(device, queue));
-                    let memory = queue.ranks.memory(rank)?;
-                    Ok((rank, move |turn: Option<Turn>| op.run(devices, &memory, position, turn, call)))
-                };
-                let works = self.local.iter().zip(calls).map(work).collect::<Result<Vec<_>>>()?.into_iter();
-                match (gathering, place) {
-                    (Some((program, place)), _) => program
-                        .call(caller, works.map(|(_, work)| move |turn: Turn| place.occupy(|| work(Some(turn)))))?,
-                    (_, Some(place)) => {
-                        queue.ranks.send(works.map(|(rank, work)| (rank, move || place.occupy(|| work(None)))))?
-                    }
-                    (_, None) => works.for_each(|(_, work)| work(None)),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// `None` for an op that needs no other rank.
-    fn program_on(&self, queue: &Arc<Queue>, runs_here: bool) -> Result<Option<Arc<LazyProgram>>> {
-        if matches!(&self.runner, Runner::Host { op, .. } if op.gathered.is_empty()) {
-            return Ok(None);
-        }
-        // Loading takes all of a program's processes, and they need not all be tracing.
-        let profiler = &self.devices.profiler;
-        let may_load_again = !(runs_here || self.spans_processes() && self.has_collectives());
-        let times_computations = profiler.has_file() || (may_load_again && profiler.is_recording());
-        let mut loaded = lock(&self.loaded);
-        let fits =
-            |it: &&Loaded| it.queue.as_ptr() == Arc::as_ptr(queue) && it.times_computations == times_computations;
-        if let Some(found) = loaded.iter().find(fits) {
-            return Ok(Some(found.program.clone()));
-        }
-        let members = Vec::from_iter(self.members.iter().map(|device| self.devices.rank_of(*device, queue)));
-        let program = Arc::new(match &self.runner {
-            Runner::Module { entry, options } => {
-                let options = options.times_computations(times_computations);
-                LazyProgram::new(&queue.ranks, &members, self.identity, &entry.module, &entry.moves, options)?
-            }
-            Runner::Host { .. } => LazyProgram::gathering(&queue.ranks, &members, self.identity)?,
-        });
-        loaded.retain(|it| it.queue.strong_count() > 0);
-        loaded.push(Loaded { queue: Arc::downgrade(queue), times_computations, program: program.clone() });
-        Ok(Some(program))
     }
 }
 

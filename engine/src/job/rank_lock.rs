@@ -2,44 +2,44 @@
 
 use crate::{
     failure::{Result, failure},
-    host::{INTERRUPT_POLL, host, unlocked},
+    host::{host, unlocked},
 };
-use collectives::lock;
+use collectives::{INTERRUPT_POLL, lock};
 use std::sync::{Arc, Condvar, Mutex};
 
 /// What a thread has come for, as a number that means the same in every process.
 pub type Topic = [u64; 2];
 
 #[derive(Default)]
-pub struct Gate {
+pub struct RankLock {
     state: Mutex<State>,
-    opened: Condvar,
+    released: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     is_taken: bool,
-    /// Only a thread with this topic may pass next.
+    /// Only a thread with this topic may have it next.
     reserved_for: Option<Topic>,
     waiting: Vec<Topic>,
 }
 
-/// Opens the gate when it is dropped.
-pub struct Pass(Arc<Gate>);
+/// Releases the lock when it is dropped.
+pub struct RankGuard(Arc<RankLock>);
 
-impl Gate {
+impl RankLock {
     /// An error from `check`, which is called now and then, ends the wait.
-    pub fn enter(self: &Arc<Self>, topic: Topic, check: impl Fn() -> Result) -> Result<Pass> {
-        let is_shut = |state: &mut State| state.is_taken || state.reserved_for.is_some_and(|it| it != topic);
+    pub fn enter(self: &Arc<Self>, topic: Topic, check: impl Fn() -> Result) -> Result<RankGuard> {
+        let must_wait = |state: &mut State| state.is_taken || state.reserved_for.is_some_and(|it| it != topic);
         let mut state = lock(&self.state);
-        if is_shut(&mut state) && host().is_in_interrupt() {
+        if must_wait(&mut state) && host().is_in_interrupt() {
             return Err(failure("a signal handler cannot use the ranks during a call; set a flag, and act after it"));
         }
         state.waiting.push(topic);
         let mut outcome = Ok(());
-        while outcome.is_ok() && is_shut(&mut state) {
+        while outcome.is_ok() && must_wait(&mut state) {
             drop(state);
-            unlocked(|| drop(self.opened.wait_timeout_while(lock(&self.state), INTERRUPT_POLL, is_shut)));
+            unlocked(|| drop(self.released.wait_timeout_while(lock(&self.state), INTERRUPT_POLL, must_wait)));
             outcome = check().and_then(|()| host().check_interrupt());
             state = lock(&self.state);
         }
@@ -47,7 +47,7 @@ impl Gate {
         state.waiting.swap_remove(place);
         outcome?;
         (state.is_taken, state.reserved_for) = (true, None);
-        Ok(Pass(self.clone()))
+        Ok(RankGuard(self.clone()))
     }
 
     pub fn is_reserved_for(&self, topic: Topic) -> bool {
@@ -55,7 +55,7 @@ impl Gate {
     }
 }
 
-impl Pass {
+impl RankGuard {
     pub fn is_awaited_for(&self, topic: Topic) -> bool {
         lock(&self.0.state).waiting.contains(&topic)
     }
@@ -65,12 +65,12 @@ impl Pass {
     }
 }
 
-impl Drop for Pass {
+impl Drop for RankGuard {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
         state.is_taken = false;
         if !state.waiting.is_empty() {
-            self.0.opened.notify_all();
+            self.0.released.notify_all();
         }
     }
 }

@@ -1,9 +1,7 @@
 //! A tensor that may still be being computed.
 
-use crate::{
-    event::Event,
-    failure::{Result, failure},
-};
+use super::event::Event;
+use crate::failure::{Result, failure};
 use hal::Tensor;
 use std::sync::{Arc, OnceLock};
 

@@ -1,11 +1,11 @@
 //! The end of some work, which threads can wait for or be called back at.
 
+use super::position::QueuePosition;
 use crate::{
     failure::{Result, failure},
-    host::unlocked,
-    place::Place,
+    host::{host, unlocked},
 };
-use collectives::lock;
+use collectives::{INTERRUPT_POLL, lock};
 use std::{
     mem,
     sync::{Arc, Mutex, OnceLock},
@@ -23,7 +23,7 @@ pub struct Event {
     outcome: OnceLock<Result>,
     listeners: Mutex<Vec<Listener>>,
     /// Of the queued call that settles it.
-    place: OnceLock<Place>,
+    position: OnceLock<QueuePosition>,
 }
 
 impl Event {
@@ -49,6 +49,7 @@ impl Event {
         }
     }
 
+    /// An interruption ends the wait, and leaves the event as it is.
     pub fn wait(&self) -> Result {
         if let Some(outcome) = self.outcome.get() {
             return outcome.clone();
@@ -56,26 +57,38 @@ impl Event {
         self.check_wait()?;
         unlocked(|| {
             self.poll_briefly();
-            self.outcome.wait().clone()
+            self.outcome.get().cloned().unwrap_or_else(|| self.sleep_until_settled())
         })
     }
 
-    pub(crate) fn set_place(&self, place: Place) {
-        self.place.get_or_init(|| place);
+    fn sleep_until_settled(&self) -> Result {
+        let sleeper = thread::current();
+        self.listen(move |_| sleeper.unpark());
+        loop {
+            thread::park_timeout(INTERRUPT_POLL);
+            match self.outcome.get() {
+                Some(outcome) => return outcome.clone(),
+                None => host().check_interrupt()?,
+            }
+        }
+    }
+
+    pub(crate) fn set_position(&self, position: QueuePosition) {
+        self.position.get_or_init(|| position);
     }
 
     /// An event for work that follows straight on this one's.
     pub fn follower(&self) -> Arc<Self> {
-        Arc::new(Self { place: self.place.clone(), ..Self::default() })
+        Arc::new(Self { position: self.position.clone(), ..Self::default() })
     }
 
-    pub(crate) fn is_held_up_by(&self, call: &Place) -> bool {
-        !self.is_settled() && self.place.get().is_some_and(|place| call.holds_up(place))
+    pub(crate) fn is_held_up_by(&self, call: &QueuePosition) -> bool {
+        !self.is_settled() && self.position.get().is_some_and(|position| call.holds_up(position))
     }
 
     /// Fails if this thread is in a callback, and might wait for ever.
     pub fn check_wait(&self) -> Result {
-        match Place::current().is_some_and(|current| self.is_held_up_by(&current)) {
+        match QueuePosition::current().is_some_and(|current| self.is_held_up_by(&current)) {
             true => Err(failure(
                 "a callback needs an array that its own call or a later one makes; pass it the array as an argument",
             )),

@@ -3,7 +3,8 @@
 //! A host's threads reach the ranks in a different order in each process. Those with different purposes follow
 //! process 0's order. Two with one purpose cannot be told apart, and would mix their arrays, so that is an error.
 
-use crate::{gate::Topic, host::Caller};
+use super::rank_lock::Topic;
+use crate::host::Caller;
 
 /// Sessions are numbered from 1, in the order of opening.
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ pub enum Purpose {
     Launch,
 }
 
-pub struct Ticket {
+pub struct Intent {
     pub topic: Topic,
     pub caller: Caller,
     /// Whether another thread of the process waits with the same topic.
@@ -67,7 +68,7 @@ fn describe([kind, pair]: Topic) -> String {
     }
 }
 
-impl Ticket {
+impl Intent {
     pub fn encode(&self) -> [u64; 5] {
         [self.topic[0], self.topic[1], self.caller.name, self.caller.has_company.into(), self.has_rival.into()]
     }
@@ -82,11 +83,11 @@ impl Ticket {
     }
 }
 
-/// `tickets` are by process, each of which has `ranks_each` ranks.
-pub fn judge(tickets: &[Ticket], ranks_each: usize) -> Verdict {
-    let (first, close) = (&tickets[0], Purpose::Close.topic());
-    let Some(other) = tickets.iter().position(|it| it.topic != first.topic) else {
-        let is_ambiguous = tickets.iter().any(|it| it.has_rival || it.caller.name != first.caller.name);
+/// `intents` are by process, each of which has `ranks_each` ranks.
+pub fn judge(intents: &[Intent], ranks_each: usize) -> Verdict {
+    let (first, close) = (&intents[0], Purpose::Close.topic());
+    let Some(other) = intents.iter().position(|it| it.topic != first.topic) else {
+        let is_ambiguous = intents.iter().any(|it| it.has_rival || it.caller.name != first.caller.name);
         return match is_ambiguous && first.topic != close {
             true => Verdict::Fail(format!(
                 "several threads want to {}, and the processes cannot tell which belong together; \
@@ -96,10 +97,10 @@ pub fn judge(tickets: &[Ticket], ranks_each: usize) -> Verdict {
             false => Verdict::Go,
         };
     };
-    if tickets.iter().all(|it| it.caller.has_company) {
+    if intents.iter().all(|it| it.caller.has_company) {
         return Verdict::Again(first.topic);
     }
-    let closing = (0..tickets.len() * ranks_each).filter(|rank| tickets[rank / ranks_each].topic == close);
+    let closing = (0..intents.len() * ranks_each).filter(|rank| intents[rank / ranks_each].topic == close);
     let closing: Vec<String> = closing.take(8).map(|rank| format!("rank {rank}")).collect();
     let headline = match closing.is_empty() {
         true => "the processes have gone different ways".into(),
@@ -108,7 +109,7 @@ pub fn judge(tickets: &[Ticket], ranks_each: usize) -> Verdict {
     Verdict::Fail(format!(
         "{headline}: process 0 wants to {}, and process {other} to {}",
         describe(first.topic),
-        describe(tickets[other].topic)
+        describe(intents[other].topic)
     ))
 }
 

@@ -1,6 +1,9 @@
 //! One rank's part in one call.
 
-use crate::{event::Event, failure::Result, promise::Promise};
+use crate::{
+    failure::Result,
+    values::{event::Event, promise::Promise},
+};
 use hal::{Rank, Tensor};
 use std::sync::Arc;
 
