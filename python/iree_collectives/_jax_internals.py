@@ -151,7 +151,7 @@ def let_interruptions_through() -> None:
     """jaxlib makes a `JaxRuntimeError` of a wait that Ctrl-C has ended. Python raises the real exception at its next
     line of code, so this puts one where that error is made."""
     original = jax.errors.JaxRuntimeError.__init__
-    jax.errors.JaxRuntimeError.__init__ = lambda *arguments: original(*arguments)  # type: ignore[method-assign]
+    jax.errors.JaxRuntimeError.__init__ = lambda *arguments: original(*arguments)
 
 
 def import_host_arrays_to(platform: str) -> None:

@@ -181,7 +181,8 @@ def needing(share):
     def never_run(v):
         grid = jax.lax.fori_loop(0, v.astype(int), lambda i, a: a.at[i].add(a[i + 1]), jnp.full((rows, 1 << 20), v))
         return grid[v.astype(int)]
-    return jax.jit(lambda v: jax.lax.cond(v > 0, never_run, lambda v: jnp.full(1 << 20, v), v))(-1.0).block_until_ready()
+    choose = jax.jit(lambda v: jax.lax.cond(v > 0, never_run, lambda v: jnp.full(1 << 20, v), v))
+    return choose(-1.0).block_until_ready()
 kept = needing(0.4)
 print((needing(0.65) + kept).mean())
 """
