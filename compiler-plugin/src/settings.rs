@@ -4,7 +4,7 @@
 use crate::{
     ir::{Op, Result},
     side_session::{self, Goal},
-    targets::Targets,
+    targets::{HOW_TO_NAME_A_CPU, Targets},
 };
 use std::sync::OnceLock;
 
@@ -22,7 +22,9 @@ pub struct Settings {
 
 impl Settings {
     pub fn get(module: Op) -> Result<&'static Self> {
-        SETTINGS.get_or_init(Self::probe).as_ref().ok_or_else(|| module.error("cannot be compiled with these flags"))
+        let refusal =
+            || module.error(format!("cannot be compiled with these flags; for this CPU, {HOW_TO_NAME_A_CPU}"));
+        SETTINGS.get_or_init(Self::probe).as_ref().ok_or_else(refusal)
     }
 
     fn probe() -> Option<Self> {

@@ -2,6 +2,9 @@
 
 use crate::ir::{Op, Result};
 
+pub const HOW_TO_NAME_A_CPU: &str = "give iree-compile --iree-hal-target-device=local \
+    --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host, or use iree-collectives-compile";
+
 /// IREE assigns these after input conversion.
 pub struct Targets {
     /// The global that holds each device.
@@ -27,9 +30,8 @@ impl Targets {
 
     /// IREE crashes on a channel that has no device.
     pub fn require(module: Op) -> Result {
-        let refusal = "has no target; give iree-compile --iree-hal-target-device=local \
-            --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host, or use iree-collectives-compile";
-        if Self::of(module).backends().is_empty() { Err(module.error(refusal)) } else { Ok(()) }
+        let has_none = Self::of(module).backends().is_empty();
+        if has_none { Err(module.error(format!("has no target; {HOW_TO_NAME_A_CPU}"))) } else { Ok(()) }
     }
 
     /// Those in a module's text, without the names of their devices.

@@ -57,12 +57,18 @@ fn pmix_server_port() -> Option<u16> {
     address.to_str()?.split_once("tcp")?.1.rsplit_once(':')?.1.parse().ok()
 }
 
+/// Those that it has opened itself. MPICH's launcher passes its own listener on to every process.
 fn tcp_sockets(process: &Process) -> ProcResult<Vec<TcpNetEntry>> {
-    let inode = |target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None };
-    let open = BTreeSet::from_iter(process.fd()?.flatten().filter_map(|file| inode(file.target)));
-    if open.is_empty() {
+    let inherited = Process::new(process.stat()?.ppid).and_then(|parent| socket_inodes(&parent)).unwrap_or_default();
+    let own = &socket_inodes(process)? - &inherited;
+    if own.is_empty() {
         return Ok(Vec::new());
     }
     let all = process.tcp()?.into_iter().chain(process.tcp6().unwrap_or_default());
-    Ok(all.filter(|socket| open.contains(&socket.inode)).collect())
+    Ok(all.filter(|socket| own.contains(&socket.inode)).collect())
+}
+
+fn socket_inodes(process: &Process) -> ProcResult<BTreeSet<u64>> {
+    let inode = |target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None };
+    Ok(process.fd()?.flatten().filter_map(|file| inode(file.target)).collect())
 }
