@@ -18,6 +18,7 @@ pub enum Section {
     Models,
     Loops,
     Scaling,
+    Workers,
     Backend,
     Shares,
     AllReduce,
@@ -66,6 +67,7 @@ fn run_section(section: Section, sandbox: &Sandbox, plots: bool) -> Result<()> {
         Section::Models => run_script("bench/whole_models.py", sandbox)?,
         Section::Loops => run_script("bench/small_steps.py", sandbox)?,
         Section::Scaling => run_script("bench/scaling.py", sandbox)?,
+        Section::Workers => run_script("bench/workers.py", sandbox)?,
         Section::Backend => run_script("bench/backend.py", sandbox)?,
         Section::Shares => shares::run(sandbox)?,
         Section::AllReduce => {

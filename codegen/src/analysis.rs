@@ -4,4 +4,4 @@ mod overwrites;
 mod trips;
 
 pub use overwrites::Overwrites;
-pub use trips::trip_count;
+pub use trips::{GUESSED_TRIPS, trip_count};

@@ -8,4 +8,6 @@ mod control;
 mod folds;
 mod shapes;
 
+mod any_op;
+
 pub use scopes::Builder;

@@ -142,7 +142,7 @@ pub struct Graph {
     pub(crate) blocks: Vec<Block>,
     pub(crate) constants: Vec<Rc<[u8]>>,
     pub(crate) calls: Vec<Work>,
-    pub(crate) locations: Vec<String>,
+    pub(crate) locations: Rc<Vec<String>>,
     /// Whether a collective must run even if nothing uses its result, since it may meet another on another rank.
     pub(crate) keeps_exchanges: bool,
 }
@@ -219,6 +219,26 @@ impl Node {
 }
 
 impl Graph {
+    /// A node that is in no block yet, and defines its results at `depth`.
+    pub(crate) fn add_node(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        results: &[Type],
+        depth: usize,
+        location: usize,
+    ) -> NodeId {
+        let node = NodeId(self.nodes.len() as u32);
+        let results = results.iter().map(|it| self.add_value(it.clone(), Some(node), depth)).collect();
+        self.nodes.push(Node { op, operands: operands.to_vec(), results, location });
+        node
+    }
+
+    pub(crate) fn add_value(&mut self, of_type: Type, node: Option<NodeId>, depth: usize) -> Value {
+        self.values.push(Definition { of_type, node, depth });
+        Value(self.values.len() as u32 - 1)
+    }
+
     pub fn definition(&self, value: Value) -> Option<&Node> {
         self.values[value.0 as usize].node.map(|node| &self[node])
     }

@@ -14,7 +14,8 @@ pub struct Pass {
     pub run: fn(&mut Builder, BlockId, &Target) -> BlockId,
 }
 
-pub const PASSES: [Pass; 5] = [
+/// These come before batches are cut into tiles.
+pub const EARLY: [Pass; 4] = [
     // It also makes constants of what loops only pass on.
     Pass { name: "simplify", run: rebuild::rebuild },
     // With those constants, it can count more loops' trips, and unroll the short ones.
@@ -23,6 +24,11 @@ pub const PASSES: [Pass; 5] = [
     Pass { name: "contract", run: contract::contract },
     // The planner makes a step of whatever is left.
     Pass { name: "sweep", run: liveness::sweep },
-    // Last, since a dead reader must not count.
-    Pass { name: "readers-first", run: order::put_readers_first },
 ];
+
+/// For a function that has been cut into tiles, and for a tile's own. Their products have been contracted already.
+pub const AFTER_TILES: [Pass; 2] =
+    [Pass { name: "simplify-tiled", run: rebuild::rebuild }, Pass { name: "sweep-tiled", run: liveness::sweep }];
+
+/// Last, since a dead reader must not count.
+pub const LATE: [Pass; 1] = [Pass { name: "readers-first", run: order::put_readers_first }];

@@ -12,6 +12,7 @@ mod buffers;
 mod schedule;
 
 pub use estimates::{MOST_WEIGHT, weight};
+pub use fusion::{Fusion, can_fuse};
 pub use layout::{Address, Base, Home, Layout, Place};
 pub use steps::{Body, Loop, Move, Nest, Root, Step};
 pub use tiling::{lane_positions, windows};

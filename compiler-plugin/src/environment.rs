@@ -1,6 +1,7 @@
 //! The variables that the compiler reads (docs/settings.md).
 
 use crate::ir::{Op, Result};
+use codegen::TileSize;
 use std::{env, path::PathBuf};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +19,12 @@ pub fn pipeline(module: Op) -> Result<Pipeline> {
 
 pub fn verifies_each_pass(module: Op) -> Result<bool> {
     choice(module, "IREE_COLLECTIVES_VERIFY", &[("0", false), ("1", true)])
+}
+
+pub fn tile_size(module: Op) -> Result<TileSize> {
+    use TileSize::*;
+    let choices = [("auto", ByCost), ("none", Whole), ("1", AtMost(1)), ("3", AtMost(3)), ("16", AtMost(16))];
+    choice(module, "IREE_COLLECTIVES_TILES", &choices)
 }
 
 pub fn dump_folder() -> Option<PathBuf> {

@@ -64,6 +64,7 @@ fn make_native(module: &Module, mut stored: Stored) -> std::result::Result<(), F
     let options = Options {
         target: &Target { cpu, features },
         verifies_each_pass: environment::verifies_each_pass(module.op()).map_err(Failure::Error)?,
+        tile_size: environment::tile_size(module.op()).map_err(Failure::Error)?,
         is_printed: environment::dump_folder().is_some(),
     };
     let library = module.with_copy(|copy| {

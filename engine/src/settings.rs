@@ -1,6 +1,6 @@
 //! What a user chooses through the environment, since an unchanged program has no other way.
 
-use crate::failure::Result;
+use crate::failure::{Result, failure};
 use collectives::Setting;
 use hal::{JobOptions, SessionOptions, Timeout};
 use std::{env, num::NonZeroUsize, path::PathBuf};
@@ -29,12 +29,19 @@ impl Settings {
     pub fn from_environment() -> Result<Self> {
         let backend = Setting("BACKEND").parse("auto, shm, mpi or gcl")?;
         let timeout = Setting("TIMEOUT").parse::<Timeout>("a number of seconds, or 0 for no limit")?;
+        let profile = Setting("PROFILE").text().map(PathBuf::from);
+        let projected_workers = Setting("PROJECT_WORKERS").parse("a number from 1 to 65535")?;
+        if projected_workers.is_some() && profile.is_none() {
+            let cure = "set IREE_COLLECTIVES_PROFILE too, since the projection is a part of the profile";
+            return Err(failure(format!("IREE_COLLECTIVES_PROJECT_WORKERS is set; {cure}")));
+        }
+        let workers = Setting("WORKERS").parse("a number from 1")?;
         Ok(Self {
             ranks: Setting("RANKS").parse("a number from 1")?,
             ranks_per_process: None,
             job: JobOptions::default().backend(backend.unwrap_or_default()).timeout(timeout.unwrap_or_default()),
-            program: SessionOptions::default().workers(Setting("WORKERS").parse("a number from 1")?),
-            profile: Setting("PROFILE").text().map(PathBuf::from),
+            program: SessionOptions::default().workers(workers).projected_workers(projected_workers),
+            profile,
         })
     }
 

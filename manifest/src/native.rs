@@ -106,6 +106,8 @@ pub enum Work {
         aliases: Vec<[usize; 2]>,
         has_effects: bool,
     },
+    /// `(operands…, results…)`, and the function in the place of a nest.
+    Tiles(Tiles),
     /// `(source, target)`
     Copy {
         bytes: usize,
@@ -167,4 +169,67 @@ pub struct Route {
     pub pairs: Vec<(usize, usize)>,
     pub sends: bool,
     pub receives: bool,
+}
+
+/// Runs a function for each tile of a batch, in any order, with a table of slots and a scratch of its own.
+///
+/// Every tile has `size` members, so the last may repeat some of the one before. The function's first two arguments are
+/// `i64`s: the number of its first member, and how many it repeats.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tiles {
+    /// The function's.
+    pub symbol: String,
+    pub members: usize,
+    pub size: usize,
+    /// An estimate for one tile.
+    pub cycles: u64,
+    /// How many workers one tile's own ops could keep busy.
+    pub width: usize,
+    /// Each with whether the function writes to it.
+    pub operands: Vec<(Portion, bool)>,
+    pub results: Vec<(Portion, Storage)>,
+    pub scratch_bytes: usize,
+    pub slots: usize,
+}
+
+/// What one tile has of a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Portion {
+    /// All of it. Every tile gives the same such result.
+    Whole { bytes: usize },
+    /// The tensor is `[rows, members, bytes]`, and the tile has its own members in each row.
+    Members { rows: usize, bytes: usize },
+    /// The tensor is `[tiles, bytes]`.
+    Partial { bytes: usize },
+}
+
+impl Tiles {
+    /// How many of the function's arguments come before the operands.
+    pub const POSITIONS: usize = 2;
+
+    pub fn count(&self) -> usize {
+        self.members.div_ceil(self.size)
+    }
+
+    pub fn bytes_in_tile(&self, portion: Portion) -> usize {
+        match portion {
+            Portion::Whole { bytes } | Portion::Partial { bytes } => bytes,
+            Portion::Members { rows, bytes } => rows * self.size * bytes,
+        }
+    }
+
+    pub fn bytes_in_all(&self, portion: Portion) -> usize {
+        match portion {
+            Portion::Whole { bytes } => bytes,
+            Portion::Partial { bytes } => self.count() * bytes,
+            Portion::Members { rows, bytes } => rows * self.members * bytes,
+        }
+    }
+
+    /// Of the operands, and then the results.
+    pub fn portions(&self) -> impl Iterator<Item = Portion> {
+        self.operands.iter().map(|it| it.0).chain(self.results.iter().map(|it| it.0))
+    }
 }

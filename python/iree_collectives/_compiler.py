@@ -21,7 +21,7 @@ _LAUNCHER = "iree-collectives-compile"
 # The plugin keeps its messages short. These bound what gets past it, such as a parser's quote of a huge line.
 _MOST_LINES, _LONGEST_LINE = 10, 800
 _DISTRIBUTIONS = ("iree-collectives", "iree-base-compiler", "jax", "jaxlib")
-_VARIABLES = ("IREE_COLLECTIVES_CODEGEN", "IREE_COLLECTIVES_WITHOUT", "IREE_LOAD_PLUGINS", "XLA_FLAGS")
+_VARIABLES = (*(f"IREE_COLLECTIVES_{it}" for it in ("CODEGEN", "TILES", "WITHOUT")), "IREE_LOAD_PLUGINS", "XLA_FLAGS")
 # A terminal, a launcher or a scheduler sends these to every process, such as to warn of preemption.
 _SENT_TO_WHOLE_JOBS = (
     signal.SIGINT,

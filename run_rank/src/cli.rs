@@ -3,7 +3,12 @@
 use arrays::Layout;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use hal::{BackendChoice, Driver, Timeout};
-use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
+use std::{
+    num::{NonZeroU16, NonZeroUsize},
+    path::PathBuf,
+    str::FromStr,
+    time::Duration,
+};
 
 const LAYOUTS: &str = "\
 Layouts:
@@ -98,6 +103,9 @@ pub struct Options {
     /// Write a Perfetto trace of all ranks' collectives and computations, and print a summary
     #[arg(long, value_name = "FILE", help_heading = "Measuring")]
     pub profile: Option<PathBuf>,
+    /// Cut each op for P workers, run the pieces in turn, and add their projected time to the profile's summary
+    #[arg(long, value_name = "P", requires = "profile", help_heading = "Measuring")]
+    pub project_workers: Option<NonZeroU16>,
 
     /// `--arg` and `--step-arg` in the order given, and whether each has steps.
     #[arg(skip)]

@@ -41,8 +41,8 @@ pub fn run(job: &Job, options: &Options, preemption: &Arc<Preemption>) -> Result
     preflight::check_agreement(job, options, function)?;
     let ranks = rank_count(job, options, &module)?;
     let wanted = SessionOptions::default().ranks(ranks).driver(options.driver).workers(options.workers);
-    let program =
-        &Engine::get().load(job, options.backend, &module, wanted.times_computations(options.profile.is_some()))?;
+    let wanted = wanted.times_computations(options.profile.is_some()).projected_workers(options.project_workers);
+    let program = &Engine::get().load(job, options.backend, &module, wanted)?;
     let binding = Binding::new(options, function)?;
     preflight::check_outputs(options, &binding, program.members().len())?;
 

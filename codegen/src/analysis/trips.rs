@@ -5,6 +5,9 @@ use crate::{
     scalar_op::{Direction, ScalarOp},
 };
 
+/// For any other loop.
+pub const GUESSED_TRIPS: u64 = 16;
+
 pub fn trip_count(graph: &Graph, node: &Node) -> Option<usize> {
     let Op::While(body) = node.op else { return None };
     let exit = graph[body].nodes.iter().map(|inner| &graph[*inner]).find(|inner| inner.op == Op::Exit)?;

@@ -2,7 +2,7 @@
 
 use crate::{
     element::Element,
-    graph::{Block, BlockId, Definition, Graph, Node, NodeId, Op, Type, Value},
+    graph::{Block, BlockId, Graph, NodeId, Op, Type, Value},
 };
 use manifest::native::Work;
 use rustc_hash::FxHashMap;
@@ -38,7 +38,7 @@ impl Deref for Builder {
 impl Builder {
     /// A number for a `file:line:column`.
     pub fn add_location(&mut self, location: String) -> usize {
-        self.graph.locations.push(location);
+        Rc::make_mut(&mut self.graph.locations).push(location);
         self.graph.locations.len() - 1
     }
 
@@ -55,7 +55,7 @@ impl Builder {
     /// Starts a function, a loop's body or a fold's block, and gives its parameters.
     pub fn begin(&mut self, parameters: &[Type]) -> Vec<Value> {
         let depth = self.scopes.len();
-        let parameters = Vec::from_iter(parameters.iter().map(|it| self.define(it.clone(), None, depth)));
+        let parameters = Vec::from_iter(parameters.iter().map(|it| self.graph.add_value(it.clone(), None, depth)));
         self.scopes
             .push(Scope { block: Block { parameters: parameters.clone(), ..Block::default() }, ..Scope::default() });
         parameters
@@ -143,15 +143,8 @@ impl Builder {
     }
 
     fn append(&mut self, op: Op, operands: &[Value], results: &[Type], depth: usize) -> NodeId {
-        let node = NodeId(self.graph.nodes.len() as u32);
-        let results = results.iter().map(|it| self.define(it.clone(), Some(node), depth)).collect();
-        self.graph.nodes.push(Node { op, operands: operands.to_vec(), results, location: self.location });
+        let node = self.graph.add_node(op, operands, results, depth, self.location);
         self.scopes[depth].block.nodes.push(node);
         node
-    }
-
-    fn define(&mut self, of_type: Type, node: Option<NodeId>, depth: usize) -> Value {
-        self.graph.values.push(Definition { of_type, node, depth });
-        Value(self.graph.values.len() as u32 - 1)
     }
 }

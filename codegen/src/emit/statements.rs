@@ -82,7 +82,7 @@ struct Parameters<'w>(FxHashMap<Value, Array<'w>>);
 pub fn emit_function(
     graph: &Graph,
     Plan { body, layout }: &Plan,
-    name: &str,
+    (name, is_exported): (&str, bool),
     target: &Target,
     library: &mut Library,
 ) -> usize {
@@ -109,7 +109,7 @@ pub fn emit_function(
         body.moves.iter().for_each(|it| emitter.copy(it));
     });
     for (Frame { number, tables, .. }, segments) in emitter.ended.take() {
-        let result = if number == 0 { "i32" } else { "hidden i32" };
+        let result = if number == 0 && is_exported { "i32" } else { "hidden i32" };
         emitter.library.borrow_mut().define(
             result,
             &emitter.symbol(number),
@@ -187,7 +187,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
                 let tensors = Vec::from_iter(
                     node.operands.iter().chain(&node.results).map(|it| self.address(self.layout.place(*it))),
                 );
-                self.serve(work.clone(), Some(node.location), &tensors, "null");
+                let function = if let Work::Tiles(tiles) = work { format!("@{}", tiles.symbol) } else { "null".into() };
+                self.serve(work.clone(), Some(node.location), &tensors, &function);
             }
             Step::Copy(it) => self.copy(it),
             Step::While(node, body) => self.repeat(*node, body),

@@ -4,8 +4,7 @@ use super::liveness::Liveness;
 use crate::{
     analysis::trip_count,
     build::Builder,
-    graph::{BlockId, Fold, Node, NodeId, Op, Reduction, Update, Value},
-    scalar_op::ScalarOp,
+    graph::{BlockId, Fold, Node, NodeId, Op, Value},
     target::Target,
 };
 use rustc_hash::FxHashMap;
@@ -64,25 +63,11 @@ impl Rebuilder<'_> {
 
     /// The node's operands are the new ones.
     fn plain(&mut self, node: &Node) -> Vec<Value> {
-        let (operands, types) = (&node.operands, self.builder.types(&node.results));
-        if let Some(reduction) = node.as_reduction() {
-            let fold = &self.fold(reduction.fold);
-            return self.builder.reduction(Reduction { fold, ..reduction });
-        } else if let Some(update) = node.as_update() {
-            let fold = update.fold.map(|fold| self.fold(fold));
-            return self.builder.update(Update { fold: fold.as_ref(), ..update });
+        let mut op = node.op.clone();
+        if let Op::Reduce { fold, .. } | Op::Update { fold: Some(fold), .. } = &mut op {
+            *fold = self.fold(fold);
         }
-        vec![match node.op.clone() {
-            Op::Elementwise(ScalarOp::Bitcast) => self.builder.bitcast(operands[0], types[0].element),
-            Op::Elementwise(op) => self.builder.elementwise(op, operands, types[0].element),
-            Op::View(view) => self.builder.view(operands[0], view, &types[0].shape),
-            Op::Reshape => self.builder.reshape(operands[0], &types[0].shape),
-            Op::Take(strides) => self.builder.take(operands[0], operands[1], &strides),
-            Op::Private => operands[0],
-            Op::Call(call) => return self.builder.call(self.builder.calls[call].clone(), operands, &types),
-            op @ (Op::Undefined | Op::Barrier | Op::Exit) => return self.builder.pinned(op, operands, &types),
-            op => return self.builder.pure_results(op, operands, &types),
-        }]
+        self.builder.add(op, &node.operands, &self.builder.types(&node.results))
     }
 
     fn fold(&mut self, fold: &Fold) -> Fold {

@@ -1,13 +1,15 @@
 //! Guesses how long a block's code is, and how long it runs.
 
 use super::steps::{Body, Step};
-use crate::{analysis::trip_count, graph::Graph};
+use crate::{
+    analysis::{GUESSED_TRIPS, trip_count},
+    graph::Graph,
+};
 
 /// In the instructions of one function, roughly. A longer block is cut into several.
 pub const MOST_WEIGHT: usize = 600;
 const WEIGHT_OF_A_CALL: usize = 4;
 const WEIGHT_OF_A_LOOP: usize = 8;
-const GUESSED_TRIPS: u64 = 16;
 const CYCLES_OF_A_CALL: u64 = 1000;
 
 /// Sets the weight and the cycles of this body, and of those in it.

@@ -78,6 +78,7 @@ fn work_name(work: &Work) -> String {
         Work::Kernel(call) => call.kernel.name(),
         Work::Foreign { name, .. } => name.clone(),
         Work::Exchange(transfer) => transfer.kind.to_string(),
+        Work::Tiles(it) => format!("{} for {} by {}", it.symbol, it.members, it.size),
         other => format!("{other:?}").to_snake_case(),
     }
 }

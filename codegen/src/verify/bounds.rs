@@ -62,6 +62,7 @@ impl Bounds {
                 });
                 (corners.into_iter().min()??, corners.into_iter().max()??)
             }
+            (Op::Elementwise(Divide), &[(a, b), (c, d)]) if a >= 0 && c > 0 => (a / d, b / c),
             _ => return None,
         };
         let (lowest, highest) = result.element.range();

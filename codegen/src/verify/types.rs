@@ -156,6 +156,7 @@ fn is_call(work: &Work, operands: &[&Type], results: &[&Type]) -> bool {
     let sizes = || operands.iter().chain(results).map(|it| it.bytes());
     match (work, operands, results) {
         (Work::Kernel(call), ..) => sizes().eq(call.operands.iter().chain(&call.results).map(|it| it.bytes())),
+        (Work::Tiles(tiles), ..) => sizes().eq(tiles.portions().map(|portion| tiles.bytes_in_all(portion))),
         (Work::Exchange(it), [sent, ..], [received]) => {
             [sent.bytes(), received.bytes()] == it.counts.map(|count| count * it.scalar.bytes())
         }

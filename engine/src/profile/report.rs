@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::{
     io::{self, Write},
+    ops::Add,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -103,6 +104,7 @@ fn write_table(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
         writeln!(out, "the trace has the first {traced} collectives of each rank")?;
     }
     write_computations(&ranks[slowest], &mut out)?;
+    write_projection(&ranks[slowest], &mut out)?;
     writeln!(out, "slowest: rank {slowest}")
 }
 
@@ -112,10 +114,32 @@ fn write_computations(RankProfile { computations, busy, .. }: &RankProfile, mut 
     if !rows.is_empty() {
         writeln!(out, "\n  total_ms   share      runs  the slowest rank's longest computations")?;
     }
-    for Computation { name, location, runs, time, .. } in rows.iter().take(ROWS_SHOWN) {
+    for row @ Computation { runs, time, .. } in rows.iter().take(ROWS_SHOWN) {
         let (milliseconds, share) = (time.as_secs_f64() * 1e3, 100.0 * time.div_duration_f64(*busy));
-        let place = location.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
-        writeln!(out, "{milliseconds:>10.3}  {share:>5.1}%  {runs:>8}  {name}{place}")?;
+        writeln!(out, "{milliseconds:>10.3}  {share:>5.1}%  {runs:>8}  {}", title(row))?;
     }
     Ok(())
+}
+
+fn write_projection(RankProfile { computations, busy, .. }: &RankProfile, mut out: impl Write) -> io::Result<()> {
+    let mut rows: Vec<&Computation> = computations.totals.iter().filter(|it| it.runs > 0).collect();
+    let Some(all) = rows.iter().map(|it| it.projected).reduce(Add::add).filter(|it| it.span > 0.0) else {
+        return Ok(());
+    };
+    let (projected, left) =
+        (busy.saturating_sub(all.time_saved), |it: &Computation| it.time.saturating_sub(it.projected.time_saved));
+    rows.sort_by_key(|it| std::cmp::Reverse(left(it)));
+    writeln!(out, "\n  total_ms   share      gain  a projection of what the workers would leave of those")?;
+    for row in rows.iter().take(ROWS_SHOWN) {
+        let (milliseconds, share) = (left(row).as_secs_f64() * 1e3, 100.0 * left(row).div_duration_f64(projected));
+        let gain = row.time.div_duration_f64(left(row));
+        writeln!(out, "{milliseconds:>10.3}  {share:>5.1}%  {gain:>8.1}  {}", title(row))?;
+    }
+    let (gain, estimate) = (busy.div_duration_f64(projected), all.work / all.span);
+    writeln!(out, "projected time: {:.3} ms", projected.as_secs_f64() * 1e3)?;
+    writeln!(out, "projected gain: {gain:.2} by the clock, {estimate:.2} by estimated cycles")
+}
+
+fn title(Computation { name, location, .. }: &Computation) -> String {
+    location.as_ref().map_or(name.clone(), |location| format!("{name} at {location}"))
 }

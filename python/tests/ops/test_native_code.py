@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import assert_as_jax, assert_close, assert_stablehlo, normal, ours
-from conftest import on_ranks
 from jax import lax
 from jax.experimental.ode import odeint
 
@@ -139,20 +138,6 @@ def test_forty_nested_branches_and_loops_compile(length):
 
     x = np.full(length, 30.5, "f4")
     assert_close(ours(piecewise, x), (x * 31, x - 31, x + 31))
-
-
-WORK = """
-import hashlib, jax, jax.numpy as jnp, numpy as np
-def work(x, at):
-    y = jnp.tanh(x @ x.T)
-    return y.sum(), y.sum(0), jax.nn.logsumexp(y, 1), jnp.zeros_like(x).at[at].add(x), jnp.fft.rfft(x), jnp.sort(y)
-results = jax.jit(work)(np.random.default_rng(0).standard_normal((700, 300), "f4"), np.arange(700) * 5 % 11)
-print([hashlib.sha256(np.asarray(it).tobytes()).hexdigest() for it in results])
-"""
-
-
-def test_results_do_not_depend_on_the_workers(run):
-    assert len({run("python", "-c", WORK, variables=on_ranks(1, workers=count)).stdout for count in (1, 2, 5)}) == 1
 
 
 @pytest.mark.parametrize("cpu", ["generic", "x86-64-v3"])

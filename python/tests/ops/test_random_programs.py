@@ -6,7 +6,10 @@ import random
 import jax
 import numpy as np
 import pytest
+import random_batches
 import random_cases
+from checks import assert_as_jax
+from conftest import on_ranks
 from random_cases import KINDS, ordinary, seeds_of
 from random_modules import draw_module
 
@@ -26,7 +29,8 @@ def flags_for(seed):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_each_function_of_a_module_gives_numpys_integers(seed):
+def test_each_function_of_a_module_gives_numpys_integers(seed, monkeypatch):
+    monkeypatch.setenv("IREE_COLLECTIVES_TILES", ["auto", "auto", "3"][seed % 3])
     text, arguments, expected = draw_module(seed)
     module = iree_collectives.compile(text, flags=flags_for(seed))
     for name, results in expected.items():
@@ -58,3 +62,20 @@ def test_programs_agree_on_the_backend(run, workers):
     first = FIRST + workers * COUNT
     done = run("python", "-Wignore", random_cases.__file__, first, count, variables=variables, limit=240 + 20 * count)
     assert len(done.stdout.splitlines()) == sum(len(seeds_of(kind, first, count)) for kind in KINDS)
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+def test_a_batch_gives_jaxs_integers_in_tiles_of_any_size(seed, monkeypatch):
+    size = ["1", "3", "16", "auto"][seed % 4]
+    monkeypatch.setenv("IREE_COLLECTIVES_TILES", size)
+    program, arguments = random_batches.draw_program(seed, "i4", is_large=size == "auto")
+    assert_as_jax(program, *arguments)
+    jax.clear_caches()
+
+
+def test_batches_give_the_same_bits_on_any_number_of_workers(run):
+    count = COUNT // 8 + 1
+    command, limit = ["python", random_batches.__file__, FIRST, count], 240 + 20 * count
+    first, *others = (run(*command, variables=on_ranks(1, workers=it), limit=limit).stdout for it in (1, 3, 64))
+    assert len(first.splitlines()) == count
+    assert others == [first, first]

@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 use std::{
     collections::HashMap,
     mem,
+    ops::{Add, Sub},
     sync::Mutex,
     time::{Duration, Instant, SystemTime},
 };
+use workers::Projected;
 
 /// Bounds the memory of a long run. The totals go on counting.
 pub const MAX_SPANS: usize = 200_000;
@@ -29,6 +31,40 @@ pub struct Computation {
     pub location: Option<String>,
     pub runs: u64,
     pub time: Duration,
+    /// Nothing, unless the program was loaded [for a projection](crate::SessionOptions::projected_workers).
+    pub projected: Projected,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub time: Duration,
+    pub projected: Projected,
+}
+
+impl Add for Cost {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { time: self.time + other.time, projected: self.projected + other.projected }
+    }
+}
+
+impl Sub for Cost {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { time: self.time - other.time, projected: self.projected - other.projected }
+    }
+}
+
+impl Computation {
+    fn unused(name: String, location: Option<String>) -> Self {
+        Self { name, location, runs: 0, time: Duration::ZERO, projected: Projected::default() }
+    }
+
+    fn charge(&mut self, runs: u64, Cost { time, projected }: Cost) {
+        (self.runs, self.time, self.projected) = (self.runs + runs, self.time + time, self.projected + projected);
+    }
 }
 
 impl Computations {
@@ -41,7 +77,9 @@ impl Computations {
         for (computation, found) in later.totals.into_iter().zip(found) {
             places.push(found.unwrap_or(self.totals.len()));
             match found.map(|index| &mut self.totals[index]) {
-                Some(ours) => (ours.runs, ours.time) = (ours.runs + computation.runs, ours.time + computation.time),
+                Some(ours) => {
+                    ours.charge(computation.runs, Cost { time: computation.time, projected: computation.projected })
+                }
                 None => self.totals.push(computation),
             }
         }
@@ -68,17 +106,17 @@ impl Log {
         let State { indices, record, .. } = &mut *lock(&self.0);
         *indices.entry(key).or_insert_with(|| {
             let (name, location) = describe();
-            record.totals.push(Computation { name, location, runs: 0, time: Duration::ZERO });
+            record.totals.push(Computation::unused(name, location));
             record.totals.len() - 1
         })
     }
 
-    pub fn record(&self, index: usize, start: Instant) {
-        let (time, state) = (start.elapsed(), &mut *lock(&self.0));
+    pub fn record(&self, index: usize, start: Instant, cost: Cost) {
+        let state = &mut *lock(&self.0);
         let Some((instant, clock)) = state.origin else { return };
         let Computations { totals, spans } = &mut state.record;
-        (totals[index].runs, totals[index].time) = (totals[index].runs + 1, totals[index].time + time);
-        spans.extend((spans.len() < MAX_SPANS).then(|| (index, clock + (start - instant), time)));
+        totals[index].charge(1, cost);
+        spans.extend((spans.len() < MAX_SPANS).then(|| (index, clock + (start - instant), cost.time)));
     }
 
     pub fn start(&self) {
@@ -88,7 +126,7 @@ impl Log {
 
     pub fn finish(&self) -> Computations {
         let state = &mut *lock(&self.0);
-        let unused = state.record.totals.iter().map(|it| Computation { runs: 0, time: Duration::ZERO, ..it.clone() });
+        let unused = state.record.totals.iter().map(|it| Computation::unused(it.name.clone(), it.location.clone()));
         let fresh = Computations { totals: unused.collect(), spans: Vec::new() };
         state.origin = None;
         mem::replace(&mut state.record, fresh)

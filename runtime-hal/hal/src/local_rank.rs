@@ -6,7 +6,7 @@ use crate::{
     host_streams::{HostStreams, StreamError},
     iree::{Context, Device},
     module::{Function, Module, Port},
-    native::{Helpers, Instance},
+    native::{Instance, Threads},
     options::SessionOptions,
     tensor::{Tensor, TensorMut},
 };
@@ -28,7 +28,7 @@ impl HostStreams for NoStreams<'_> {
 
 /// What a module runs on. The rank keeps these for all its programs.
 pub(crate) enum Means {
-    Helpers(Rc<Helpers>),
+    Threads(Threads),
     Device(Rc<Device>),
 }
 
@@ -48,9 +48,9 @@ impl LocalRank {
     pub(crate) fn new(module: Module, means: Means, world: Channel, options: SessionOptions) -> Result<Self> {
         let log = options.times_computations.then(Arc::default);
         let runner = match means {
-            Means::Helpers(helpers) => {
-                let (_, native, manifest) = module.native().expect("only such a module gets helpers");
-                Instance::new(native, manifest, &world, helpers, log.clone()).map(Runner::Native)
+            Means::Threads(threads) => {
+                let (_, native, manifest) = module.native().expect("only such a module gets these");
+                Instance::new(native, manifest, &world, threads, log.clone()).map(Runner::Native)
             }
             Means::Device(device) => {
                 Context::new(device, module.program(), module.stored(), &world, log.clone()).map(Runner::Vm)

@@ -1,11 +1,15 @@
 //! Runs a module that is machine code, as [`manifest::native`] describes, without IREE's VM or devices.
 
+mod copies;
 mod groups;
-mod helpers;
+mod references;
+mod timing;
+
+mod outside;
+mod tiles;
 
 mod services;
 
 mod instance;
 
-pub use helpers::Helpers;
-pub use instance::Instance;
+pub use instance::{Instance, Threads};

@@ -1,7 +1,7 @@
 //! How a module is loaded.
 
 use crate::iree::Driver;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -15,6 +15,8 @@ pub struct SessionOptions {
     pub workers: Option<NonZeroUsize>,
     /// Whether a profile can include the computations. That costs a little in each, so by default it cannot.
     pub times_computations: bool,
+    /// Cuts native code's ops for so many workers, and runs the pieces in turn. A profile then projects their time.
+    pub projected_workers: Option<NonZeroU16>,
 }
 
 impl SessionOptions {
@@ -28,6 +30,10 @@ impl SessionOptions {
 
     pub fn workers(self, workers: Option<NonZeroUsize>) -> Self {
         Self { workers, ..self }
+    }
+
+    pub fn projected_workers(self, projected_workers: Option<NonZeroU16>) -> Self {
+        Self { projected_workers, ..self }
     }
 
     pub fn times_computations(self, times_computations: bool) -> Self {

@@ -6,7 +6,7 @@ use crate::{
     iree::{Device, Driver},
     local_rank::{LocalRank, Means},
     module::Module,
-    native::Helpers,
+    native::Threads,
     options::SessionOptions,
 };
 use collectives::{Channel, Crew, Rank};
@@ -18,6 +18,7 @@ use std::{
     thread::{self, JoinHandle},
     time::Duration,
 };
+use workers::{Projection, ThreadPool};
 
 /// Compiled code keeps its scratch space on the stack.
 const STACK_BYTES: usize = 16 << 20;
@@ -46,7 +47,7 @@ pub struct RankState {
     /// By driver and worker count.
     devices: HashMap<(Driver, usize), Rc<Device>>,
     /// By worker count.
-    helpers: HashMap<usize, Rc<Helpers>>,
+    thread_pools: HashMap<usize, Rc<ThreadPool>>,
 }
 
 impl Worker {
@@ -80,7 +81,13 @@ impl RankState {
         let driver = options.driver.unwrap_or(if workers > 1 { Driver::LocalTask } else { Driver::LocalSync });
         let means = if module.native().is_some() {
             let workers = if driver == Driver::LocalSync { 1 } else { workers };
-            Means::Helpers(self.helpers.entry(workers).or_insert_with(|| Rc::new(Helpers::new(workers))).clone())
+            Means::Threads(match options.projected_workers {
+                Some(count) => Threads::Projected(Projection::new(count.get().into())),
+                None => {
+                    let start = || Rc::new(ThreadPool::new(workers));
+                    Threads::Real(self.thread_pools.entry(workers).or_insert_with(start).clone())
+                }
+            })
         } else {
             // IREE's queue does not wait for a loop's state before the program sends it to the host.
             let driver = if module.streams().is_empty() { driver } else { Driver::LocalSync };

@@ -10,16 +10,22 @@ use manifest::{Kernel, KernelCall};
 use products::{InstructionSet, Share};
 use std::{ptr, sync::OnceLock};
 use subnormals::keeping_subnormals;
+use workers::Workers;
+
+/// Workers that share one item meet several times.
+const FEWEST_CYCLES_IN_A_SHARED_ITEM: u64 = 200_000;
+/// With so many items for each worker, an uneven division loses little.
+const ENOUGH_ITEMS_FOR_A_WORKER: usize = 4;
 
 /// What a caller needs to divide a call of static shapes among its workers.
 pub struct Prepared {
     /// Of the operands, and then the results.
     pub shapes: Vec<Vec<usize>>,
     /// Roughly, for the whole.
-    pub cycles: u64,
-    pub most_shares: usize,
+    cycles: u64,
+    most_shares: usize,
     /// If so, more shares than threads cost more than they gain.
-    pub shares_repeat_work: bool,
+    shares_repeat_work: bool,
 }
 
 impl Prepared {
@@ -40,6 +46,31 @@ impl Prepared {
         };
         Self { shapes, cycles: cycles as u64, most_shares, shares_repeat_work }
     }
+
+    /// # Safety
+    /// `tensors` must be the call's operands and results. Nothing else may use the results meanwhile.
+    pub unsafe fn run(&self, call: &KernelCall, tensors: &[Bound], workers: Workers) {
+        let Self { cycles, most_shares, shares_repeat_work, .. } = *self;
+        let is_uneven =
+            most_shares < ENOUGH_ITEMS_FOR_A_WORKER * workers.count() && !most_shares.is_multiple_of(workers.count());
+        let shares_items = is_uneven
+            && cycles / most_shares as u64 >= FEWEST_CYCLES_IN_A_SHARED_ITEM
+            && match call.kernel {
+                Kernel::Sort(_) | Kernel::Scan { .. } => true,
+                Kernel::Fourier { .. } => self.shapes[0].len() > call.batch_axes.unwrap_or(0) + 1,
+                Kernel::Linalg(routine) => linalg::shares_a_matrix(routine),
+                _ => false,
+            };
+        if shares_items {
+            // SAFETY: guaranteed by the caller.
+            return unsafe { run_with(call, tensors, Share { index: 0, count: 1 }, workers) };
+        }
+        let count = if shares_repeat_work { workers.threads_for(cycles) } else { workers.pieces_for(cycles) };
+        workers.share(count.min(most_shares), cycles, |piece| {
+            // SAFETY: guaranteed by the caller, and each share is run once.
+            unsafe { run(call, tensors, Share { index: piece.index, count: piece.count }) }
+        });
+    }
 }
 
 /// Does one share of a call.
@@ -47,6 +78,13 @@ impl Prepared {
 /// # Safety
 /// `tensors` must be the call's operands and results. Nothing but its other shares may use the results meanwhile.
 pub unsafe fn run(call: &KernelCall, tensors: &[Bound], share: Share) {
+    // SAFETY: guaranteed by the caller.
+    unsafe { run_with(call, tensors, share, Workers::Alone) }
+}
+
+/// # Safety
+/// As for [`run`].
+unsafe fn run_with(call: &KernelCall, tensors: &[Bound], share: Share, workers: Workers) {
     type Work<'a> = &'a dyn Fn(&[Operand], &mut [Output]);
     // SAFETY: guaranteed by the caller.
     let on_slices = |work: Work| unsafe { parts::lend(call, tensors, share, work) };
@@ -54,9 +92,9 @@ pub unsafe fn run(call: &KernelCall, tensors: &[Bound], share: Share) {
     match call.kernel {
         Kernel::Math(function) => unflushed(&|given, made| math::apply(function, given, &mut made[0])),
         Kernel::Copy => on_slices(&|given, made| made[0].bytes.copy_from_slice(given[0].bytes)),
-        Kernel::Sort(ref keys) => unflushed(&|given, made| sort::sort(keys, given, made)),
+        Kernel::Sort(ref keys) => unflushed(&|given, made| sort::sort(keys, given, made, workers)),
         Kernel::Scan { combiner, reverse } => {
-            unflushed(&|given, made| scan::scan(combiner, reverse, &given[0], &mut made[0]))
+            unflushed(&|given, made| scan::scan(combiner, reverse, &given[0], &mut made[0], workers))
         }
         Kernel::Gather(ref windows) => {
             on_slices(&|given, made| indexing::gather(windows, &given[0], &given[1], &mut made[0]))
@@ -65,8 +103,10 @@ pub unsafe fn run(call: &KernelCall, tensors: &[Bound], share: Share) {
             unflushed(&|given, made| indexing::scatter(windows, overhang, combiner, &given[0], &given[1], &mut made[0]))
         }
         Kernel::UpdateSlice => on_slices(&|given, made| indexing::update_slice(&given[0], &given[1..], &mut made[0])),
-        Kernel::Fourier { inverse } => unflushed(&|given, made| fourier::transform(inverse, &given[0], &mut made[0])),
-        Kernel::Linalg(routine) => on_slices(&|given, made| linalg::run(routine, given, made)),
+        Kernel::Fourier { inverse } => {
+            unflushed(&|given, made| fourier::transform(inverse, &given[0], &mut made[0], workers))
+        }
+        Kernel::Linalg(routine) => on_slices(&|given, made| linalg::run(routine, given, made, workers)),
         // Its shares are tiles of the result, which no slice can be.
         Kernel::Product(ref loops) => {
             let whole =

@@ -1,83 +1,150 @@
-//! Discrete Fourier transforms of any length and rank.
+//! Discrete Fourier transforms of any length and rank, an axis at a time.
 
-use crate::tensor::{Operand, Output};
+use crate::{
+    strips::strips,
+    tensor::{Operand, Output},
+};
 use bytemuck::Pod;
 use manifest::ElementType;
 use num_complex::Complex;
+use realfft::RealFftPlanner;
 use rustfft::{FftDirection, FftNum, FftPlanner};
 use std::{cell::RefCell, thread::LocalKey};
+use workers::Workers;
+
+/// For one element, along one axis.
+const CYCLES: u64 = 8;
+const LANES_AT_ONCE: usize = 16;
+
+/// They keep their twiddle factors, which cost more than a transform.
+type Planners<T> = RefCell<(FftPlanner<T>, RealFftPlanner<T>)>;
 
 thread_local! {
-    // A planner keeps its twiddle factors, which cost more than a transform.
-    static SINGLE: RefCell<FftPlanner<f32>> = RefCell::new(FftPlanner::new());
-    static DOUBLE: RefCell<FftPlanner<f64>> = RefCell::new(FftPlanner::new());
+    static SINGLE: Planners<f32> = RefCell::new((FftPlanner::new(), RealFftPlanner::new()));
+    static DOUBLE: Planners<f64> = RefCell::new((FftPlanner::new(), RealFftPlanner::new()));
 }
 
-pub fn transform(inverse: bool, operand: &Operand, result: &mut Output) {
+struct Transform<'a, T: FftNum> {
+    planners: &'static LocalKey<Planners<T>>,
+    direction: FftDirection,
+    workers: Workers<'a>,
+}
+
+pub fn transform(inverse: bool, operand: &Operand, result: &mut Output, workers: Workers) {
     if operand.bytes.is_empty() {
         return result.bytes.fill(0);
     }
-    match operand.element {
-        ElementType::F32 | ElementType::Complex64 => transform_with(&SINGLE, inverse, operand, result),
-        _ => transform_with(&DOUBLE, inverse, operand, result),
-    }
-}
-
-fn transform_with<T: FftNum + Pod>(
-    planner: &'static LocalKey<RefCell<FftPlanner<T>>>,
-    inverse: bool,
-    operand: &Operand,
-    result: &mut Output,
-) {
     let direction = if inverse { FftDirection::Inverse } else { FftDirection::Forward };
-    let rows =
-        |data: &mut [Complex<T>], length| planner.with_borrow_mut(|it| it.plan_fft(length, direction)).process(data);
-    let outer_axes = |data: &mut [Complex<T>], shape: &[usize]| {
-        (1..shape.len() - 1).for_each(|axis| along(data, shape[axis], shape[axis + 1..].iter().product(), rows))
-    };
-    let is_real = |element: ElementType| element.bytes() == size_of::<T>();
-    let (shape, last) = (result.shape, result.shape.len() - 1);
-    let (given, wanted) = (operand.shape[last], shape[last]);
-
-    if is_real(operand.element) {
-        let mut signal: Vec<_> = operand.values::<T>().iter().map(|x| Complex::new(*x, T::zero())).collect();
-        rows(&mut signal, given);
-        for (half, whole) in result.values().chunks_mut(wanted).zip(signal.chunks(given)) {
-            half.copy_from_slice(&whole[..wanted]);
+    match operand.element {
+        ElementType::F32 | ElementType::Complex64 => {
+            Transform { planners: &SINGLE, direction, workers }.run(operand, result)
         }
-        outer_axes(result.values(), shape);
-    } else if is_real(result.element) {
-        let mut halves = operand.values::<Complex<T>>().to_vec();
-        outer_axes(&mut halves, operand.shape);
-        let mirrored = |half: &[Complex<T>], at: usize| if at < given { half[at] } else { half[wanted - at].conj() };
-        let mut signal: Vec<_> =
-            halves.chunks(given).flat_map(|half| (0..wanted).map(move |at| mirrored(half, at))).collect();
-        rows(&mut signal, wanted);
-        result.values::<T>().iter_mut().zip(signal).for_each(|(real, z)| *real = z.re);
-    } else {
-        result.bytes.copy_from_slice(operand.bytes);
-        rows(result.values(), wanted);
-        outer_axes(result.values(), shape);
-    }
-    if inverse {
-        let count = T::from_usize(shape[1..].iter().product()).expect("a float takes any count");
-        result.values::<T>().iter_mut().for_each(|part| *part = *part / count);
+        _ => Transform { planners: &DOUBLE, direction, workers }.run(operand, result),
     }
 }
 
-/// Applies `rows` along the middle axis of `[_, length, lanes]`, a few lanes at a time.
-fn along<Z: Pod>(data: &mut [Z], length: usize, lanes: usize, rows: impl Fn(&mut [Z], usize)) {
-    const LANES_AT_ONCE: usize = 16;
-    let mut lines = vec![Z::zeroed(); length * lanes.min(LANES_AT_ONCE)];
-    for block in data.chunks_mut(length * lanes) {
-        for first in (0..lanes).step_by(LANES_AT_ONCE) {
-            let width = LANES_AT_ONCE.min(lanes - first);
-            let places = || {
-                (0..length).flat_map(|at| (0..width).map(move |lane| (lane * length + at, at * lanes + first + lane)))
-            };
-            places().for_each(|(in_lines, in_block)| lines[in_lines] = block[in_block]);
-            rows(&mut lines[..length * width], length);
-            places().for_each(|(in_lines, in_block)| block[in_block] = lines[in_lines]);
+fn cycles_for<T>(data: &[T]) -> u64 {
+    CYCLES * data.len() as u64
+}
+
+fn divide<T: FftNum>(parts: &mut [T], count: T) {
+    parts.iter_mut().for_each(|part| *part = *part / count);
+}
+
+impl<T: FftNum + Pod> Transform<'_, T> {
+    fn run(&self, operand: &Operand, result: &mut Output) {
+        let is_real = |element: ElementType| element.bytes() == size_of::<T>();
+        let (shape, last) = (result.shape, result.shape.len() - 1);
+        let count = T::from_usize(shape[1..].iter().product()).expect("a float takes any count");
+        if is_real(operand.element) {
+            self.real_rows(operand.values(), result.values(), operand.shape[last]);
+            self.outer_axes(result.values(), shape);
+        } else if is_real(result.element) && last == 1 {
+            self.rows_to_real(operand.values(), result.values(), shape[last], count);
+        } else if is_real(result.element) {
+            let given = operand.values::<Complex<T>>();
+            let mut halves = bytemuck::zeroed_vec::<Complex<T>>(given.len());
+            self.workers.share_rows(&mut halves, 1, given.len() as u64, |first, run| {
+                run.copy_from_slice(&given[first..][..run.len()])
+            });
+            self.outer_axes(&mut halves, operand.shape);
+            self.rows_to_real(&halves, result.values(), shape[last], count);
+        } else {
+            let divisor = (self.direction == FftDirection::Inverse).then_some(count);
+            self.complex_rows(operand.values(), result.values(), shape[last], divisor);
+            self.outer_axes(result.values(), shape);
         }
+    }
+
+    fn complex_rows(&self, given: &[Complex<T>], wanted: &mut [Complex<T>], length: usize, divisor: Option<T>) {
+        let fft = self.planners.with_borrow_mut(|it| it.0.plan_fft(length, self.direction));
+        self.workers.share_rows(wanted, length, cycles_for(given), |first, rows| {
+            let mut scratch = vec![Complex::from(T::zero()); fft.get_inplace_scratch_len()];
+            for (row, given) in rows.chunks_exact_mut(length).zip(given[first * length..].chunks_exact(length)) {
+                row.copy_from_slice(given);
+                fft.process_with_scratch(row, &mut scratch);
+                divisor.into_iter().for_each(|count| divide(bytemuck::cast_slice_mut(row), count));
+            }
+        });
+    }
+
+    fn real_rows(&self, given: &[T], halves: &mut [Complex<T>], length: usize) {
+        let fft = self.planners.with_borrow_mut(|it| it.1.plan_fft_forward(length));
+        self.workers.share_rows(halves, fft.complex_len(), cycles_for(given), |first, rows| {
+            let (mut signal, mut scratch) = (fft.make_input_vec(), fft.make_scratch_vec());
+            for (half, given) in
+                rows.chunks_exact_mut(fft.complex_len()).zip(given[first * length..].chunks_exact(length))
+            {
+                signal.copy_from_slice(given);
+                fft.process_with_scratch(&mut signal, half, &mut scratch).expect("the lengths are the plan's");
+            }
+        });
+    }
+
+    fn rows_to_real(&self, halves: &[Complex<T>], wanted: &mut [T], length: usize, count: T) {
+        let fft = self.planners.with_borrow_mut(|it| it.1.plan_fft_inverse(length));
+        self.workers.share_rows(wanted, length, cycles_for(halves), |first, rows| {
+            let (mut half, mut scratch) = (fft.make_input_vec(), fft.make_scratch_vec());
+            for (row, given) in rows.chunks_exact_mut(length).zip(halves[first * half.len()..].chunks_exact(half.len()))
+            {
+                half.copy_from_slice(given);
+                // No real signal has these parts.
+                half[0].im = T::zero();
+                if length.is_multiple_of(2) {
+                    half[length / 2].im = T::zero();
+                }
+                fft.process_with_scratch(&mut half, row, &mut scratch).expect("the lengths are the plan's");
+                divide(row, count);
+            }
+        });
+    }
+
+    /// Those between the batch and the last.
+    fn outer_axes(&self, data: &mut [Complex<T>], shape: &[usize]) {
+        (1..shape.len() - 1).for_each(|axis| self.columns(data, shape[axis], shape[axis + 1..].iter().product()))
+    }
+
+    /// Along the middle axis of `[_, length, lanes]`.
+    fn columns(&self, data: &mut [Complex<T>], length: usize, lanes: usize) {
+        let (fft, cycles) =
+            (self.planners.with_borrow_mut(|it| it.0.plan_fft(length, self.direction)), cycles_for(data));
+        self.workers.share_rows(&mut strips(data, [length, lanes], LANES_AT_ONCE), 1, cycles, |_, strips| {
+            // Lines that are a power of two apart would evict each other.
+            let (zero, apart) = (Complex::from(T::zero()), length + LANES_AT_ONCE / 2);
+            let (mut lines, mut scratch) =
+                (vec![zero; apart * lanes.min(LANES_AT_ONCE)], vec![zero; fft.get_inplace_scratch_len()]);
+            for strip in strips {
+                let lines = &mut lines[..apart * strip.rows.ncols()];
+                for (at, row) in strip.rows().enumerate() {
+                    row.iter().enumerate().for_each(|(lane, z)| lines[lane * apart + at] = *z);
+                }
+                lines
+                    .chunks_exact_mut(apart)
+                    .for_each(|line| fft.process_with_scratch(&mut line[..length], &mut scratch));
+                for (at, row) in strip.rows().enumerate() {
+                    row.iter_mut().enumerate().for_each(|(lane, z)| *z = lines[lane * apart + at]);
+                }
+            }
+        });
     }
 }

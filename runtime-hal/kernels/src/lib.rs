@@ -2,7 +2,8 @@
 //!
 //! Design decisions:
 //!
-//! - A kernel is a plain function on slices, on one thread. Its caller deals the shares to workers.
+//! - A kernel is a plain function on slices. Workers share its batch or, if that is small, each item of it. Whatever
+//!   changes a result's bits depends on the shapes alone.
 //! - Unsafe code only makes those slices, so no index in a user's data can reach outside its tensor. Products take no
 //!   indices, and have a crate of their own for their vector code.
 //! - The compiler has checked shapes and types. A call that breaks [`Kernel`](manifest::Kernel)'s contract panics.
@@ -16,6 +17,7 @@ mod math;
 mod number;
 mod scan;
 mod sort;
+mod strips;
 mod tensor;
 mod windows;
 

@@ -4,6 +4,7 @@
 //! the spectral decompositions. LU and Householder QR are written here, because JAX shows their
 //! packed forms and their behaviour on singular input, in which faer differs from LAPACK.
 
+mod blocked;
 mod householder;
 mod problem;
 mod schur;
@@ -17,18 +18,29 @@ use manifest::{ElementType, Routine};
 use num_complex::Complex64;
 use problem::{Field, Problem};
 use subnormals::keeping_subnormals;
+use workers::Workers;
 
-pub fn run(routine: Routine, operands: &[Operand], results: &mut [Output]) {
+const BYTES_CLEARED_IN_A_CYCLE: usize = 16;
+
+/// Whether several workers can do the routine for one matrix.
+pub fn shares_a_matrix(routine: Routine) -> bool {
+    matches!(routine, Routine::Potrf { .. } | Routine::Getrf | Routine::Trsm { .. })
+}
+
+pub fn run(routine: Routine, operands: &[Operand], results: &mut [Output], workers: Workers) {
     // Changing the mode would take as long as a small solve.
     if !small::run(routine, operands, results) {
-        keeping_subnormals(|| run_each(routine, operands, results));
+        keeping_subnormals(|| run_each(routine, operands, results, workers));
     }
 }
 
-fn run_each(routine: Routine, operands: &[Operand], results: &mut [Output]) {
-    results.iter_mut().for_each(|result| result.bytes.fill(0));
+fn run_each(routine: Routine, operands: &[Operand], results: &mut [Output], workers: Workers) {
+    for Output { bytes, .. } in &mut *results {
+        let cycles = (bytes.len() / BYTES_CLEARED_IN_A_CYCLE) as u64;
+        workers.share_rows(bytes, 1, cycles, |_, run| run.fill(0));
+    }
     for index in 0..operands[0].shape[0] {
-        let problem = &mut Problem { operands, results, index };
+        let problem = &mut Problem { operands, results, index, workers };
         let is_small = (1..=small_qr::MAX_REFLECTORS).contains(operands[0].shape[1..].iter().min().unwrap_or(&0));
         match operands[0].element {
             ElementType::F32 if routine == Routine::Geqrf && is_small => small_qr::qr(problem),

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 use std::{cmp::Ordering, convert::identity};
 
-pub trait Number: Pod {
+pub trait Number: Pod + Send + Sync {
     /// The type in which a long fold keeps its accuracy.
     type Wide: Number;
 

@@ -2,61 +2,183 @@
 
 use crate::{
     number::{Number, with_combiner, with_number},
+    strips::{Strip, strips},
     tensor::{Operand, Output},
 };
 use manifest::{Combiner, ElementType};
 use products::CompensatedSum;
+use workers::Workers;
 
+/// For one element.
+const CYCLES: u64 = 3;
 /// A sum of doubles has no wider type, so only this many terms are added one after another.
 const TERMS_IN_A_BLOCK: usize = 128;
+/// A long line is scanned in stretches of at least so many elements, each from the total of those before it.
+const SHORTEST_STRETCH: usize = 4096;
+const MOST_STRETCHES: usize = 512;
+const FEWEST_LANES_IN_A_STRIP: usize = 16;
 
-pub fn scan(combiner: Combiner, reverse: bool, operand: &Operand, result: &mut Output) {
+/// A fold that is under way. It has taken one element at least.
+trait Running<W>: Copy {
+    fn start(first: W) -> Self;
+    /// Gives the total so far.
+    fn take(&mut self, value: W, combine: impl Fn(W, W) -> W) -> W;
+}
+
+#[derive(Clone, Copy)]
+struct Plain<W>(W);
+
+#[derive(Clone, Copy)]
+struct Compensated {
+    sum: CompensatedSum,
+    terms: usize,
+}
+
+impl<W: Copy> Running<W> for Plain<W> {
+    fn start(first: W) -> Self {
+        Self(first)
+    }
+
+    fn take(&mut self, value: W, combine: impl Fn(W, W) -> W) -> W {
+        self.0 = combine(self.0, value);
+        self.0
+    }
+}
+
+impl Running<f64> for Compensated {
+    fn start(first: f64) -> Self {
+        let mut sum = CompensatedSum::default();
+        sum.add(first);
+        Self { sum, terms: 1 }
+    }
+
+    fn take(&mut self, value: f64, _: impl Fn(f64, f64) -> f64) -> f64 {
+        let total = self.sum.add(value);
+        self.terms += 1;
+        if self.terms.is_multiple_of(TERMS_IN_A_BLOCK) {
+            self.sum.end_block();
+        }
+        total
+    }
+}
+
+/// Along the middle axis of `[_, length, lanes]`.
+#[derive(Clone, Copy)]
+struct Scan {
+    length: usize,
+    lanes: usize,
+    reverse: bool,
+    /// The length of a line's stretches.
+    stretch: usize,
+}
+
+pub fn scan(combiner: Combiner, reverse: bool, operand: &Operand, result: &mut Output, workers: Workers) {
     let (length, lanes) = (operand.shape[1], operand.shape[2..].iter().product());
+    // A stretch's own product could overflow where the running one does not.
+    let stretch =
+        if combiner == Combiner::Multiply { length } else { SHORTEST_STRETCH.max(length.div_ceil(MOST_STRETCHES)) };
+    let scan = Scan { length, lanes, reverse, stretch };
     let is_double = matches!(operand.element, ElementType::F64 | ElementType::Complex128);
     if is_double && combiner == Combiner::Add && length > TERMS_IN_A_BLOCK {
-        let lanes = lanes * operand.element.bytes() / size_of::<f64>();
-        let blocks = operand.values::<f64>().chunks(length * lanes).zip(result.values().chunks_mut(length * lanes));
-        return blocks.for_each(|(source, target)| sum_rows(source, target, lanes, reverse));
+        let scan = Scan { lanes: lanes * operand.element.bytes() / size_of::<f64>(), ..scan };
+        return scan.run::<f64, Compensated>(operand.values(), result.values(), Number::add, workers);
     }
     with_number!(operand.element, T => with_combiner!(combiner, combine: <T as Number>::Wide => {
-        let blocks = operand.values::<T>().chunks(length * lanes).zip(result.values().chunks_mut(length * lanes));
-        let mut totals = Vec::with_capacity(lanes);
-        blocks.for_each(|(source, target)| scan_rows(source, target, lanes, reverse, &mut totals, combine))
+        scan.run::<T, Plain<_>>(operand.values(), result.values(), combine, workers)
     }))
 }
 
-fn scan_rows<T: Number>(
-    source: &[T],
-    target: &mut [T],
-    lanes: usize,
-    reverse: bool,
-    totals: &mut Vec<T::Wide>,
-    combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
-) {
-    let mut rows = source.chunks_exact(lanes).zip(target.chunks_exact_mut(lanes));
-    let mut next = || if reverse { rows.next_back() } else { rows.next() };
-    let Some((first, copy)) = next() else { return };
-    copy.copy_from_slice(first);
-    totals.clear();
-    totals.extend(first.iter().map(|value| value.widen()));
-    while let Some((row, folded)) = next() {
-        for ((total, value), folded) in totals.iter_mut().zip(row).zip(folded) {
-            *total = combine(*total, value.widen());
-            *folded = T::narrow(*total);
+impl Scan {
+    fn run<T: Number, R: Running<T::Wide>>(
+        self,
+        source: &[T],
+        target: &mut [T],
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy + Sync,
+        workers: Workers,
+    ) {
+        let (Self { length, lanes, .. }, cycles) = (self, CYCLES * source.len() as u64);
+        if lanes > 1 {
+            let strips_wanted = workers.threads_for(cycles);
+            let width = lanes.div_ceil(strips_wanted).next_multiple_of(FEWEST_LANES_IN_A_STRIP);
+            return workers.share_rows(&mut strips(target, [length, lanes], width), 1, cycles, |_, strips| {
+                let mut totals = Vec::new();
+                strips.iter_mut().for_each(|strip| self.strip::<T, R>(source, strip, &mut totals, combine))
+            });
+        }
+        for (source, target) in source.chunks_exact(length).zip(target.chunks_exact_mut(length)) {
+            self.line::<T, R>(source, target, combine, workers);
         }
     }
-}
 
-fn sum_rows(source: &[f64], target: &mut [f64], lanes: usize, reverse: bool) {
-    let mut rows = source.chunks_exact(lanes).zip(target.chunks_exact_mut(lanes));
-    let rows = std::iter::from_fn(|| if reverse { rows.next_back() } else { rows.next() });
-    let mut sums = vec![CompensatedSum::default(); lanes];
-    for (count, (row, totals)) in (1usize..).zip(rows) {
-        for ((sum, term), total) in sums.iter_mut().zip(row).zip(totals) {
-            *total = sum.add(*term);
+    fn strip<T: Number, R: Running<T::Wide>>(
+        self,
+        source: &[T],
+        strip: &mut Strip<T>,
+        totals: &mut Vec<R>,
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
+    ) {
+        let offset = strip.offset;
+        let mut rows =
+            strip.rows().enumerate().map(|(at, row)| (&source[offset + at * self.lanes..][..row.len()], row));
+        let mut next = || if self.reverse { rows.next_back() } else { rows.next() };
+        let Some((first, copy)) = next() else { return };
+        copy.copy_from_slice(first);
+        totals.clear();
+        totals.extend(first.iter().map(|value| R::start(value.widen())));
+        while let Some((row, folded)) = next() {
+            for ((total, value), folded) in totals.iter_mut().zip(row).zip(folded) {
+                *folded = T::narrow(total.take(value.widen(), combine));
+            }
         }
-        if count.is_multiple_of(TERMS_IN_A_BLOCK) {
-            sums.iter_mut().for_each(CompensatedSum::end_block);
+    }
+
+    /// Each stretch goes on from exactly where the last one ended, so that a sum of positive terms never falls.
+    fn line<T: Number, R: Running<T::Wide>>(
+        self,
+        source: &[T],
+        target: &mut [T],
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy + Sync,
+        workers: Workers,
+    ) {
+        let cycles = CYCLES * source.len() as u64;
+        let after = |before: Option<T::Wide>, own: T::Wide| before.map_or(own, |before| combine(before, own));
+        let write = |source: &[T], target: &mut [T], before: Option<T::Wide>| {
+            after(before, self.fold::<T, R>(source, combine, |at, own| target[at] = T::narrow(after(before, own))))
+        };
+        let mut stretches = source.chunks(self.stretch).zip(target.chunks_mut(self.stretch));
+        let stretches = std::iter::from_fn(|| if self.reverse { stretches.next_back() } else { stretches.next() });
+        // Two passes would gain nothing on two threads.
+        if workers.threads_for(cycles) <= 2 || self.stretch >= source.len() {
+            stretches.fold(None, |before, (source, target)| Some(write(source, target, before)));
+            return;
         }
+        let mut stretches = Vec::from_iter(stretches.map(|(source, target)| (source, target, None)));
+        workers.for_each(&mut stretches, cycles, |(source, _, total)| {
+            *total = Some(self.fold::<T, R>(source, combine, |_, _| {}))
+        });
+        let mut before = None;
+        for (_, _, total) in &mut stretches {
+            (*total, before) = (before, total.map(|own| after(before, own)));
+        }
+        workers.for_each(&mut stretches, cycles, |(source, target, before)| _ = write(source, target, *before));
+    }
+
+    /// Tells `note` the total at each position, and gives the last.
+    #[inline]
+    fn fold<T: Number, R: Running<T::Wide>>(
+        self,
+        source: &[T],
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
+        mut note: impl FnMut(usize, T::Wide),
+    ) -> T::Wide {
+        let position = |step: usize| if self.reverse { source.len() - 1 - step } else { step };
+        let mut total = source[position(0)].widen();
+        let mut running = R::start(total);
+        note(position(0), total);
+        for at in (1..source.len()).map(position) {
+            total = running.take(source[at].widen(), combine);
+            note(at, total);
+        }
+        total
     }
 }

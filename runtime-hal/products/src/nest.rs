@@ -8,6 +8,8 @@ pub const RIGHT: usize = 1;
 pub const RESULT: usize = 2;
 /// With no more rows than this, reading the right operand is most of the work.
 pub const FEW_ROWS: usize = 16;
+/// So many take as long as reading and packing an element.
+const MULTIPLICATIONS_FOR_A_READ: usize = 16;
 
 /// Dense and row-major.
 #[derive(Clone, Copy)]
@@ -154,18 +156,31 @@ impl<'a> Nest<'a> {
     }
 
     /// The batches, rows and columns of one share.
-    pub fn part(&self, Share { index, count }: Share) -> [Range<usize>; 3] {
-        let mut part = [&self.batches, &self.rows, &self.columns].map(|group| 0..group.count());
+    pub fn part(&self, Share { mut index, count }: Share) -> [Range<usize>; 3] {
+        let lengths = [&self.batches, &self.rows, &self.columns].map(Group::count);
         let units = [if self.method() == Method::Lanes { 64 } else { 1 }, FEW_ROWS, 64];
-        let pieces = |group: usize| part[group].end.div_ceil(units[group]);
-        // Shares of the rows each read the whole right operand, and shares of the columns the whole left one.
-        let order = if part[1].end > part[2].end { [0, 1, 2] } else { [0, 2, 1] };
-        let is_even = |group: &usize| pieces(*group) % count == 0 || pieces(*group) >= 4 * count;
-        let most = order.into_iter().max_by_key(|group| pieces(*group));
-        let group = order.into_iter().find(is_even).or(most).unwrap_or_default();
-        let [start, end] =
-            [index, index + 1].map(|it| (pieces(group) * it / count * units[group]).min(part[group].end));
-        part[group] = start..end;
-        part
+        let pieces = |group: usize| lengths[group].div_ceil(units[group]);
+        // Each share reads all the terms of its own rows and columns.
+        let cost = |grid: &[usize; 3]| {
+            let [batches, rows, columns] =
+                [0, 1, 2].map(|it| (pieces(it).div_ceil(grid[it]) * units[it]).min(lengths[it]));
+            batches * (rows * columns + MULTIPLICATIONS_FOR_A_READ * (rows + columns))
+        };
+        let up_to = |group: usize, most: usize| (1..=most.min(pieces(group))).rev();
+        let grids = up_to(0, count).flat_map(|batches| {
+            let left = count / batches;
+            up_to(1, left).map(move |rows| [batches, rows, (left / rows).min(pieces(2))])
+        });
+        let grid = grids.min_by_key(cost).unwrap_or([1; 3]);
+        if index >= grid.iter().product() {
+            return Default::default();
+        }
+        [0, 1, 2].map(|group| {
+            let own = index % grid[group];
+            index /= grid[group];
+            let [start, end] =
+                [own, own + 1].map(|it| (pieces(group) * it / grid[group] * units[group]).min(lengths[group]));
+            start..end
+        })
     }
 }

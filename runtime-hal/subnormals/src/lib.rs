@@ -12,6 +12,13 @@ pub fn flushing_subnormals<T>(work: impl FnOnce() -> T) -> T {
     with_flush(mode::FLUSH, work)
 }
 
+/// Gives a function that runs its work in the mode which this thread has now.
+#[inline]
+pub fn in_this_mode() -> impl Fn(&dyn Fn()) + Sync {
+    let flush = mode::get() & mode::FLUSH;
+    move |work| with_flush(flush, work)
+}
+
 #[inline]
 fn with_flush<T>(flush: u32, work: impl FnOnce() -> T) -> T {
     struct Restore(u32);

@@ -6,7 +6,7 @@ use super::{
     private::*,
     status::{check, slice_of},
 };
-use crate::computations::Log;
+use crate::computations::{Cost, Log};
 use collectives::lock;
 use eerie_sys::runtime::*;
 use std::{
@@ -41,7 +41,8 @@ impl Stopwatch {
         }
         let value = workgroup();
         if (self.ended.fetch_add(1, AcqRel) + 1).is_multiple_of(workgroups) {
-            self.log.record(self.index, *lock(&self.start));
+            let start = *lock(&self.start);
+            self.log.record(self.index, start, Cost { time: start.elapsed(), ..Cost::default() });
         }
         value
     }

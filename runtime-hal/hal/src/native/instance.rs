@@ -2,8 +2,9 @@
 
 use super::{
     groups::Groups,
-    helpers::Helpers,
-    services::{self, Services, Timing},
+    outside::Outside,
+    services::{Services, Shared},
+    timing::Timing,
 };
 use crate::{
     computations::Log,
@@ -18,14 +19,21 @@ use manifest::{
     Manifest,
     native::{Native, SLACK_BYTES, Site, Storage, Work, slot},
 };
-use std::{ptr, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 use subnormals::flushing_subnormals;
+use workers::{Projection, ThreadPool, Workers};
+
+/// What shares a module's ops.
+pub enum Threads {
+    Real(Rc<ThreadPool>),
+    Projected(Projection),
+}
 
 pub struct Instance {
     groups: Groups,
     /// By site.
     kernels: Vec<Option<Prepared>>,
-    helpers: Rc<Helpers>,
+    threads: Threads,
     log: Option<Arc<Log>>,
 }
 
@@ -35,14 +43,14 @@ impl Instance {
         native: &Native,
         manifest: &Manifest,
         world: &Channel,
-        helpers: Rc<Helpers>,
+        threads: Threads,
         log: Option<Arc<Log>>,
     ) -> Result<Self> {
         let prepare = |site: &Site| if let Work::Kernel(call) = &site.work { Some(Prepared::new(call)) } else { None };
         Ok(Self {
             groups: Groups::new(world, manifest)?,
             kernels: native.sites.iter().map(prepare).collect(),
-            helpers,
+            threads,
             log,
         })
     }
@@ -69,34 +77,31 @@ impl Instance {
         };
         let mut fresh = function.results.iter().map(allocate).collect::<Result<Vec<_>>>()?;
 
-        let mut services = Services {
-            sites: &native.sites,
-            kernels: &self.kernels,
-            groups: &self.groups,
-            helpers: &self.helpers,
-            job,
-            streams: (&manifest.streams, streams),
-            flushes_subnormals: !manifest.keeps_subnormals,
-            timing: self.log.as_deref().map(|log| Timing { log, open_loop: None }),
+        let workers = match &self.threads {
+            Threads::Real(pool) => Workers::Pool(pool),
+            Threads::Projected(projection) => Workers::Projected(projection),
+        };
+        let constants = code.constants().expose_provenance();
+        let services = Services {
+            shared: Shared { sites: &native.sites, kernels: &self.kernels, constants, pool, job },
+            workers,
+            outside: Some(Outside { groups: &self.groups, declared_streams: &manifest.streams, streams }),
+            timing: self.log.as_deref().map(|log| Timing::new(log, workers)),
             failure: None,
         };
         let mut slots = Vec::with_capacity(function.slots);
         slots.resize(slot::PORTS, 0);
         slots[slot::SCRATCH] = scratch.as_ref().map_or(0, |block| block.start().expose_provenance());
-        slots[slot::CONSTANTS] = code.constants().expose_provenance();
-        slots[slot::CONTEXT] = ptr::from_mut(&mut services).expose_provenance();
-        slots[slot::SERVE] = (services::serve as *const ()).expose_provenance();
-        slots[slot::MATH] = (services::math as *const ()).expose_provenance();
         slots.extend(arguments.iter().map(|tensor| tensor.bytes().as_ptr().expose_provenance()));
         slots
             .extend(fresh.iter_mut().map(|tensor| tensor.as_mut().map_or(0, |it| it.as_mut_ptr().expose_provenance())));
         slots.resize(function.slots, 0);
         // SAFETY: the table is as the function's manifest asks, and all that it points to outlasts the call.
-        let mut call = || unsafe { code.function(ordinal)(slots.as_mut_ptr()) };
-        if (if manifest.keeps_subnormals { call() } else { flushing_subnormals(call) }) != 0 {
-            return Err(services
-                .failure
-                .unwrap_or_else(|| Error::Module("the module stopped without a reason".into())));
+        let call = || unsafe { services.call(code.function(ordinal), &mut slots) };
+        if manifest.keeps_subnormals {
+            call()?
+        } else {
+            flushing_subnormals(call)?
         }
 
         let mut results = Vec::<Tensor>::with_capacity(fresh.len());

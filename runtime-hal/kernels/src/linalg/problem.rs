@@ -4,14 +4,21 @@ use crate::{
     number::Number,
     tensor::{Operand, Output},
 };
-use faer::{Mat, MatRef, traits::ComplexField};
+use bytemuck::{Pod, pod_read_unaligned};
+use faer::{Mat, MatMut, MatRef, traits::ComplexField};
 use manifest::ElementType;
 use num_complex::{Complex32, Complex64, ComplexFloat};
 use std::ops::{AddAssign, DivAssign, MulAssign, SubAssign};
+use workers::Workers;
+
+/// To convert one entry.
+const CYCLES: u64 = 4;
+/// Rows and columns are copied so many at a time, since one side of the copy is transposed.
+const LINES_AT_ONCE: usize = 16;
 
 /// `f64` or `Complex64`.
 pub trait Field:
-    ComplexField<Real = f64> + ComplexFloat<Real = f64> + From<f64> + AddAssign + SubAssign + MulAssign + DivAssign
+    ComplexField<Real = f64> + ComplexFloat<Real = f64> + From<f64> + AddAssign + SubAssign + MulAssign + DivAssign + Pod
 {
     const IS_COMPLEX: bool;
 
@@ -62,6 +69,7 @@ pub struct Problem<'a, 'o, 'r> {
     pub operands: &'a [Operand<'o>],
     pub results: &'a mut [Output<'r>],
     pub index: usize,
+    pub workers: Workers<'a>,
 }
 
 /// A tensor's shape less its batch axis, with a vector as a column.
@@ -69,19 +77,78 @@ fn size(shape: &[usize]) -> (usize, usize) {
     (shape.get(1).copied().unwrap_or(1), shape.get(2).copied().unwrap_or(1))
 }
 
-impl Problem<'_, '_, '_> {
-    pub fn matrix<T: Field>(&self, operand: usize) -> Mat<T> {
-        let operand = &self.operands[operand];
-        let (rows, columns) = size(operand.shape);
-        Mat::from_fn(rows, columns, |row, column| {
-            let offset = (self.index * rows + row) * columns + column;
-            match operand.element {
-                ElementType::F32 => operand.values::<f32>()[offset].widen().into(),
-                ElementType::F64 => operand.values::<f64>()[offset].into(),
-                ElementType::Complex64 => T::of(operand.values::<Complex32>()[offset].widen()),
-                _ => T::of(operand.values()[offset]),
+/// A matrix whose memory is first touched by those who fill it.
+pub struct Columns<T> {
+    entries: Vec<T>,
+    rows: usize,
+    columns: usize,
+    apart: usize,
+}
+
+impl<T> Columns<T> {
+    pub fn view(&mut self) -> MatMut<'_, T> {
+        MatMut::from_column_major_slice_with_stride_mut(&mut self.entries, self.rows, self.columns, self.apart)
+    }
+}
+
+/// Sets the first `length` entries of each line. `entry` gets the line's number, and the position in it.
+fn fill_lines<T: Send>(
+    workers: Workers,
+    lines: &mut [T],
+    [apart, length]: [usize; 2],
+    entry: impl Fn(usize, usize) -> T + Sync,
+) {
+    let cycles = CYCLES * lines.len() as u64;
+    workers.share_rows(lines, apart, cycles, |first, run| {
+        for (first, lines) in (first..).step_by(LINES_AT_ONCE).zip(run.chunks_mut(LINES_AT_ONCE * apart)) {
+            for start in (0..length).step_by(LINES_AT_ONCE) {
+                for (number, line) in (first..).zip(lines.chunks_mut(apart)) {
+                    let stretch = &mut line[start..length.min(start + LINES_AT_ONCE)];
+                    (start..).zip(stretch).for_each(|(at, it)| *it = entry(number, at));
+                }
             }
-        })
+        }
+    });
+}
+
+impl<'o> Problem<'_, 'o, '_> {
+    pub fn matrix<T: Field>(&self, operand: usize) -> Mat<T> {
+        let ((rows, columns), entry) = (size(self.operands[operand].shape), self.entries(operand));
+        Mat::from_fn(rows, columns, entry)
+    }
+
+    /// Gives the entry at a row and a column.
+    pub fn entries<T: Field>(&self, operand: usize) -> impl Fn(usize, usize) -> T + Sync + use<'o, T> {
+        let (operand, index) = (&self.operands[operand], self.index);
+        let (rows, columns) = size(operand.shape);
+        let bytes = rows * columns * operand.element.bytes();
+        let (element, bytes) = (operand.element, &operand.bytes[index * bytes..][..bytes]);
+        move |row, column| {
+            let at = |size: usize| &bytes[(row * columns + column) * size..][..size];
+            match element {
+                ElementType::F32 => pod_read_unaligned::<f32>(at(size_of::<f32>())).widen().into(),
+                ElementType::F64 => pod_read_unaligned::<f64>(at(size_of::<f64>())).into(),
+                ElementType::Complex64 => T::of(pod_read_unaligned::<Complex32>(at(size_of::<Complex32>())).widen()),
+                _ => T::of(pod_read_unaligned(at(size_of::<Complex64>()))),
+            }
+        }
+    }
+
+    /// A matrix that the workers fill.
+    pub fn columns<T: Field>(
+        &self,
+        (rows, columns): (usize, usize),
+        entry: impl Fn(usize, usize) -> T + Sync,
+    ) -> Columns<T> {
+        // Columns that are a power of two apart would evict each other.
+        let apart = if rows.is_multiple_of(64) { rows + 8 } else { rows };
+        let mut entries = bytemuck::zeroed_vec(apart * columns);
+        fill_lines(self.workers, &mut entries, [apart, rows], |column, row| entry(row, column));
+        Columns { entries, rows, columns, apart }
+    }
+
+    pub fn operand_size(&self, operand: usize) -> (usize, usize) {
+        size(self.operands[operand].shape)
     }
 
     pub fn vector<T: Field>(&self, operand: usize) -> Vec<T> {
@@ -103,19 +170,21 @@ impl Problem<'_, '_, '_> {
     }
 
     /// A real result takes the real parts.
-    pub fn write_with(&mut self, result: usize, entry: &dyn Fn(usize, usize) -> Complex64) {
-        let ((rows, columns), result) = (self.result_size(result), &mut self.results[result]);
-        for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
-            let (offset, z) = ((self.index * rows + row) * columns + column, entry(row, column));
-            match result.element {
-                ElementType::I32 => result.values()[offset] = z.re as i32,
-                ElementType::I64 => result.values()[offset] = z.re as i64,
-                ElementType::F32 => result.values()[offset] = z.re as f32,
-                ElementType::F64 => result.values()[offset] = z.re,
-                ElementType::Complex64 => result.values()[offset] = Complex32::narrow(z),
-                _ => result.values()[offset] = z,
-            }
+    pub fn write_with(&mut self, result: usize, entry: &(impl Fn(usize, usize) -> Complex64 + Sync)) {
+        match self.results[result].element {
+            ElementType::I32 => self.write_as(result, |row, column| entry(row, column).re as i32),
+            ElementType::I64 => self.write_as(result, |row, column| entry(row, column).re as i64),
+            ElementType::F32 => self.write_as(result, |row, column| entry(row, column).re as f32),
+            ElementType::F64 => self.write_as(result, |row, column| entry(row, column).re),
+            ElementType::Complex64 => self.write_as(result, |row, column| Complex32::narrow(entry(row, column))),
+            _ => self.write_as(result, entry),
         }
+    }
+
+    fn write_as<T: Pod + Send>(&mut self, result: usize, entry: impl Fn(usize, usize) -> T + Sync) {
+        let (rows, columns) = self.result_size(result);
+        let entries = &mut self.results[result].values()[self.index * rows * columns..][..rows * columns];
+        fill_lines(self.workers, entries, [columns; 2], entry);
     }
 
     pub fn write<T: Field>(&mut self, result: usize, matrix: MatRef<T>) {

@@ -1,31 +1,65 @@
 //! Cholesky, LU, and triangular and tridiagonal solves.
 
-use super::problem::{Field, Problem};
-use faer::{
-    Accum, Conj, Mat, MatMut, Par, Side,
-    linalg::{matmul::matmul, solvers::LltError, triangular_solve as faer_solve},
-    perm::swap_rows_idx,
-    reborrow::{Reborrow, ReborrowMut},
+use super::{
+    blocked::{SIDE, Triangular, half_of, strips, subtract_product},
+    problem::{Field, Problem},
 };
+use faer::{
+    Conj, Mat, MatMut, Side,
+    linalg::solvers::LltError,
+    perm::swap_rows_idx,
+    reborrow::{IntoConst, Reborrow, ReborrowMut},
+};
+use std::cmp::Ordering;
+use workers::Workers;
+
+const CYCLES_FOR_A_SWAP: u64 = 4;
+const COLUMNS_SWAPPED_AT_ONCE: usize = 16;
 
 /// As in LAPACK, the other triangle stays as it was given.
 pub fn cholesky<T: Field>(problem: &mut Problem, lower: bool) {
-    let given = problem.matrix::<T>(0);
-    match problem.hermitian::<T>(0, lower).llt(Side::Lower) {
-        Ok(factor) => problem.write_with(0, &|row, column| match lower {
-            true if row >= column => factor.L()[(row, column)].complex(),
-            false if row <= column => factor.L()[(column, row)].complex().conj(),
-            _ => given[(row, column)].complex(),
+    let given = problem.entries::<T>(0);
+    let mut factor = problem.columns(problem.operand_size(0), |row, column| match (row.cmp(&column), lower) {
+        (Ordering::Less, _) => T::real(0.0),
+        (Ordering::Equal, _) => T::real(given(row, row).re()),
+        (Ordering::Greater, true) => given(row, column),
+        (Ordering::Greater, false) => given(column, row).conj(),
+    });
+    let mut factor = factor.view();
+    match factorize(problem.workers, factor.rb_mut()) {
+        Ok(()) => problem.write_with(0, &|row, column| match lower {
+            true if row >= column => factor[(row, column)].complex(),
+            false if row <= column => factor[(column, row)].complex().conj(),
+            _ => given(row, column).complex(),
         }),
-        Err(LltError::NonPositivePivot { index }) => problem.fail_at(index),
+        Err(step) => problem.fail_at(step),
     }
 }
 
+/// Recursive Cholesky of the lower triangle. An error is the step whose pivot is not positive.
+fn factorize<T: Field>(workers: Workers, mut a: MatMut<T>) -> Result<(), usize> {
+    if a.nrows() <= SIDE {
+        let factor = a.llt(Side::Lower).map_err(|LltError::NonPositivePivot { index }| index)?;
+        a.copy_from(factor.L());
+        return Ok(());
+    }
+    let half = half_of(a.nrows());
+    let (mut first, _, mut below, mut rest) = a.split_at_mut(half, half);
+    factorize(workers, first.rb_mut())?;
+    // X Lᴴ = B is conj(L) Xᵀ = Bᵀ.
+    Triangular { matrix: (first.rb(), Conj::Yes), lower: true, unit_diagonal: false }
+        .solve(workers, below.rb_mut().transpose_mut());
+    let factors = [(below.rb(), Conj::No), (below.rb().transpose(), Conj::Yes)];
+    subtract_product(workers, rest.rb_mut(), factors, |row, column| row >= column);
+    factorize(workers, rest).map_err(|step| half + step)
+}
+
 pub fn lu<T: Field>(problem: &mut Problem) {
-    let mut a = problem.matrix::<T>(0);
+    let mut a = problem.columns(problem.operand_size(0), problem.entries::<T>(0));
+    let mut a = a.view();
     let mut pivots = vec![0; a.nrows().min(a.ncols())];
-    eliminate(a.as_mut(), &mut pivots);
-    problem.write(0, a.as_ref());
+    eliminate(problem.workers, a.rb_mut(), &mut pivots);
+    problem.write(0, a.rb());
     problem.write_positions(1, &pivots);
     if let Some(step) = (0..pivots.len()).find(|&step| a[(step, step)] == 0.0.into()) {
         problem.fail_at(step);
@@ -33,34 +67,43 @@ pub fn lu<T: Field>(problem: &mut Problem) {
 }
 
 /// Recursive LU with partial pivoting. A column of zeros is passed over, so singular input has factors too.
-fn eliminate<T: Field>(mut a: MatMut<T>, pivots: &mut [usize]) {
-    let swap_rows = |mut block: MatMut<T>, pivots: &[usize]| {
-        pivots.iter().enumerate().for_each(|(row, &pivot)| swap_rows_idx(block.rb_mut(), row, pivot))
-    };
+fn eliminate<T: Field>(workers: Workers, mut a: MatMut<T>, pivots: &mut [usize]) {
     match pivots.len() {
         0 => {}
         1 => {
-            let size = |row: usize| a[(row, 0)].l1_norm();
-            pivots[0] = (1..a.nrows()).fold(0, |best, row| if size(row) > size(best) { row } else { best });
-            swap_rows(a.rb_mut(), pivots);
+            let sizes = a.rb().col(0).iter().map(|entry| entry.l1_norm()).enumerate();
+            pivots[0] = sizes.reduce(|best, it| if it.1 > best.1 { it } else { best }).map_or(0, |best| best.0);
+            swap_rows_idx(a.rb_mut(), 0, pivots[0]);
             let pivot = a[(0, 0)];
             if pivot != 0.0.into() {
-                a.col_mut(0).iter_mut().skip(1).for_each(|entry| *entry = entry.over(pivot));
+                let column = a.col_mut(0).try_as_col_major_mut().expect("its rows are adjacent").as_slice_mut();
+                column[1..].iter_mut().for_each(|entry| *entry = entry.over(pivot));
             }
         }
         steps => {
-            let half = steps / 2;
+            let half = half_of(steps);
             let ((mut left, mut right), (first, second)) = (a.split_at_col_mut(half), pivots.split_at_mut(half));
-            eliminate(left.rb_mut(), first);
-            swap_rows(right.rb_mut(), first);
+            eliminate(workers, left.rb_mut(), first);
+            swap_rows(workers, right.rb_mut(), first);
             let ((triangle, below), (mut top, mut rest)) = (left.split_at_row_mut(half), right.split_at_row_mut(half));
-            faer_solve::solve_unit_lower_triangular_in_place(triangle.rb(), top.rb_mut(), Par::Seq);
-            matmul(rest.rb_mut(), Accum::Add, below.rb(), top.rb(), (-1.0).into(), Par::Seq);
-            eliminate(rest, second);
-            swap_rows(below, second);
+            Triangular { matrix: (triangle.rb(), Conj::No), lower: true, unit_diagonal: true }
+                .solve(workers, top.rb_mut());
+            subtract_product(workers, rest.rb_mut(), [(below.rb(), Conj::No), (top.rb(), Conj::No)], |_, _| true);
+            eliminate(workers, rest, second);
+            swap_rows(workers, below, second);
             second.iter_mut().for_each(|pivot| *pivot += half);
         }
     }
+}
+
+fn swap_rows<T: Field>(workers: Workers, block: MatMut<T>, pivots: &[usize]) {
+    let cycles = CYCLES_FOR_A_SWAP * (block.ncols() * pivots.len()) as u64;
+    workers.for_each(&mut strips(block, COLUMNS_SWAPPED_AT_ONCE), cycles, |(_, strip)| {
+        for column in strip.rb_mut().col_iter_mut() {
+            let column = column.try_as_col_major_mut().expect("its rows are adjacent").as_slice_mut();
+            pivots.iter().enumerate().for_each(|(row, &pivot)| column.swap(row, pivot));
+        }
+    });
 }
 
 pub struct Triangle {
@@ -72,22 +115,15 @@ pub struct Triangle {
 }
 
 pub fn triangular<T: Field>(problem: &mut Problem, form: Triangle) {
-    let (a, mut x) = (problem.matrix::<T>(0), problem.matrix::<T>(1));
+    let [mut a, mut x] = [0, 1].map(|it| problem.columns(problem.operand_size(it), problem.entries::<T>(it)));
+    let (a, mut x) = (a.view().into_const(), x.view());
     // X A = B is Aᵀ Xᵀ = Bᵀ.
     let is_transposed = form.transpose == form.left;
-    let solve = match (form.lower != is_transposed, form.unit_diagonal) {
-        (true, false) => faer_solve::solve_lower_triangular_in_place_with_conj,
-        (true, true) => faer_solve::solve_unit_lower_triangular_in_place_with_conj,
-        (false, false) => faer_solve::solve_upper_triangular_in_place_with_conj,
-        (false, true) => faer_solve::solve_unit_upper_triangular_in_place_with_conj,
-    };
-    solve(
-        if is_transposed { a.transpose() } else { a.as_ref() },
-        if form.conjugate { Conj::Yes } else { Conj::No },
-        if form.left { x.as_mut() } else { x.as_mut().transpose_mut() },
-        Par::Seq,
-    );
-    problem.write(0, x.as_ref());
+    let matrix = (if is_transposed { a.transpose() } else { a }, if form.conjugate { Conj::Yes } else { Conj::No });
+    let sides = if form.left { x.rb_mut() } else { x.rb_mut().transpose_mut() };
+    Triangular { matrix, lower: form.lower != is_transposed, unit_diagonal: form.unit_diagonal }
+        .solve(problem.workers, sides);
+    problem.write(0, x.rb());
 }
 
 /// Gaussian elimination with partial pivoting. The results before the solution are LAPACK's scratch space.
