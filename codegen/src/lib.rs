@@ -125,7 +125,7 @@ impl Compiler<'_> {
         let (Function { symbol, mut body, donated }, target) = (function, self.options.target);
         let size = if depth < DEEPEST_TILES { self.options.tile_size } else { TileSize::Whole };
         let mut compile_tile = |tile: &mut Builder, body| self.tile(tile, body, depth + 1);
-        if batch::cut_into_tiles(&mut builder.graph, body, size, &mut compile_tile)? {
+        if batch::cut_into_tiles(&mut builder.graph, body, (size, depth > 0), &mut compile_tile)? {
             body = self.run(&optimize::AFTER_TILES, builder, body, prefix)?;
         }
         body = self.run(&optimize::LATE, builder, body, prefix)?;

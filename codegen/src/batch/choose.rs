@@ -67,7 +67,7 @@ impl Chooser {
 
     fn empty_region<'a>(&self, Seed { graph, facts, block, .. }: Seed<'a>, members: usize) -> Region<'a> {
         let takes_partials = members >= FEWEST_MEMBERS_FOLDED || self.size != TileSize::ByCost;
-        Region::new(Demands::new(Batch { graph, members }, facts, block.depth, self.fuel), takes_partials)
+        Region::new(Demands::new(Batch { graph, facts, members }, block.depth, self.fuel), takes_partials)
     }
 
     fn trips<'a>(&mut self, seed: Seed<'a>) -> Option<Chosen<'a>> {

@@ -22,6 +22,7 @@ const FEWEST_STEPS: f64 = 1_500_000.0;
 const MOST_SLOWDOWN: f64 = 1.08;
 /// and with the cores that they keep busy they must take no more than this.
 const LEAST_GAIN: f64 = 0.92;
+const LARGEST_VALUE_CACHED: f64 = 3e6;
 /// Those who write `lax.map` often do so to save memory.
 const LARGEST_VALUE_MAPPED: f64 = (4 << 20) as f64;
 
@@ -38,7 +39,8 @@ mod steps {
     pub const SCATTERED: f64 = 40.0;
     pub const GATHERED: f64 = 4.0;
     /// A byte that is written and read again, where the largest value has up to so many.
-    pub const TRAFFIC: [(f64, f64); 4] = [(16e3, 0.15), (150e3, 0.3), (3e6, 0.8), (f64::INFINITY, 2.0)];
+    pub const TRAFFIC: [(f64, f64); 4] =
+        [(16e3, 0.15), (150e3, 0.3), (super::LARGEST_VALUE_CACHED, 0.8), (f64::INFINITY, 2.0)];
     pub const COPIED_BYTE: f64 = 0.4;
     /// The share that waiting for the slowest member adds to a loop, each time that a tile's size doubles.
     pub const WAITING: f64 = 0.05;
@@ -123,7 +125,7 @@ impl Costs {
                     costs.extra_for_each +=
                         steps::NEST * graph[value].shape[..cut.unwrap_or(0)].iter().product::<usize>() as f64;
                 }
-                if !demands.facts.is_stored(value) && (*source == Source::Operand || results.contains(&value)) {
+                if !demands.batch.facts.is_stored(value) && (*source == Source::Operand || results.contains(&value)) {
                     costs.extra_in_all += traffic(bytes) * bytes;
                 }
                 match (source, id) {
@@ -144,7 +146,7 @@ impl Costs {
     }
 
     fn add(&mut self, region: &Region, id: NodeId, (cuts, cut): (&[Cut], Cut), runs: f64, is_temporary: bool) {
-        let (graph, facts, members) = (region.demands.batch.graph, region.demands.facts, self.members as f64);
+        let (graph, facts, members) = (region.demands.batch.graph, region.demands.batch.facts, self.members as f64);
         let node = in_one_step(graph, id);
         let scaled = |amount: f64, is_cut: bool| match is_cut {
             true => Linear { each: 0.0, per_member: amount / members },
@@ -199,7 +201,10 @@ impl Costs {
 
     /// On one core, and with a charge for the workers that would be idle. There are `tiles` of this `size`.
     fn times(&self, size: usize, tiles: usize) -> [f64; 2] {
-        let per_byte = traffic(self.largest_value(size));
+        // One member that is still too large for the caches has a batch of its own, as a rule.
+        let is_cut_again = size == 1 && self.members > 1;
+        let per_byte =
+            traffic(self.largest_value(size).min(if is_cut_again { LARGEST_VALUE_CACHED } else { f64::INFINITY }));
         let waiting = if self.has_guard { 1.0 + steps::WAITING * (size as f64).log2() } else { 1.0 };
         let mut times = [0.0; 2];
         for item in &self.items {

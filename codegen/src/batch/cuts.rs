@@ -1,5 +1,6 @@
 //! For each op: what a tile of its results needs of its operands.
 
+use super::facts::Facts;
 use crate::{
     graph::{Fold, Graph, Node, Op, Value},
     scalar_op::ScalarOp,
@@ -25,6 +26,7 @@ pub enum Offsets {
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
     pub graph: &'a Graph,
+    pub facts: &'a Facts,
     pub members: usize,
 }
 
@@ -140,7 +142,11 @@ impl Batch<'_> {
     pub fn offsets(self, array: Value, axis: usize, offsets: Value) -> Option<Offsets> {
         let (graph, shape) = (self.graph, &self.graph[array].shape);
         let stride = i128::from(strides(shape)[axis]);
-        let (mut pending, mut factors) = (vec![offsets], Vec::new());
+        if self.facts.ranges.known(offsets).is_some_and(|(least, greatest)| least >= 0 && greatest < stride) {
+            return Some(Offsets::Inner);
+        }
+        // A term from across the edge of a tile could be a whole sum, and not one position.
+        let (mut pending, mut factors, mut may_hide_terms) = (vec![offsets], Vec::new(), self.facts.is_tile);
         while let Some(term) = pending.pop().map(|term| graph.source(term)) {
             let parts = graph.definition(term).map(|node| (&node.op, &node.operands[..]));
             match (graph.integer(term), parts) {
@@ -152,9 +158,12 @@ impl Batch<'_> {
                 }
                 _ => factors.push(1),
             }
+            if let Some((Op::Private, _)) = parts {
+                may_hide_terms = true;
+            }
             (pending.len() + factors.len() <= MOST_TERMS).then_some(())?;
         }
-        if factors.iter().all(|factor| (0..stride).contains(factor)) {
+        if !may_hide_terms && factors.iter().all(|factor| (0..stride).contains(factor)) {
             return Some(Offsets::Inner);
         }
         factors.iter().all(|factor| factor % (stride * shape[axis] as i128) == 0).then_some(Offsets::Outer)

@@ -2,7 +2,7 @@
 
 use super::{
     cuts::{Batch, Cut},
-    facts::{Facts, in_one_step},
+    facts::in_one_step,
     guards::{Guard, condition},
 };
 use crate::graph::{NodeId, Op, Value};
@@ -32,7 +32,6 @@ pub enum Standing {
 
 pub struct Demands<'a> {
     pub batch: Batch<'a>,
-    pub facts: &'a Facts,
     /// That of the block in which the tiles are.
     pub depth: usize,
     pub standings: FxHashMap<Value, Standing>,
@@ -47,9 +46,9 @@ pub struct Demands<'a> {
 }
 
 impl<'a> Demands<'a> {
-    pub fn new(batch: Batch<'a>, facts: &'a Facts, depth: usize, fuel: usize) -> Self {
+    pub fn new(batch: Batch<'a>, depth: usize, fuel: usize) -> Self {
         let (standings, found, trail, refused, guards) = Default::default();
-        Self { batch, facts, depth, standings, found, trail, refused, guards, fuel }
+        Self { batch, depth, standings, found, trail, refused, guards, fuel }
     }
 
     pub fn of(&self, value: Value) -> &[(Cut, Source)] {
@@ -109,7 +108,7 @@ impl<'a> Demands<'a> {
         match id {
             _ if is_outside => Some(()),
             None => {
-                let (node, position) = self.facts.loops[&value];
+                let (node, position) = self.batch.facts.loops[&value];
                 self.carry(node, position, cut, pending)
             }
             Some(id) if !graph[id].op.blocks().is_empty() => {
@@ -126,7 +125,7 @@ impl<'a> Demands<'a> {
         let (graph, node) = (self.batch.graph, &self.batch.graph[id]);
         let inflates =
             || node.operands.iter().all(|it| graph[graph.source(*it)].count() < graph[node.results[0]].count());
-        self.facts.is_recomputed(graph, node) && (cut.is_some() || inflates())
+        self.batch.facts.is_recomputed(graph, node) && (cut.is_some() || inflates())
     }
 
     /// Has the tile compute a node that has no blocks.
@@ -141,7 +140,7 @@ impl<'a> Demands<'a> {
     /// A loop's state has one cut in every trip, and a branch's result in every branch.
     fn carry(&mut self, id: NodeId, position: usize, cut: Cut, pending: &mut Vec<(Value, Cut)>) -> Option<()> {
         let (graph, node) = (self.batch.graph, &self.batch.graph[id]);
-        (!self.facts.has_effects(id)).then_some(())?;
+        (!self.batch.facts.has_effects(id)).then_some(())?;
         let yields = node.op.blocks().iter().map(|block| (graph[*block].yields[position], cut));
         let Op::While(body) = node.op else {
             pending.extend(yields.chain([(node.operands[0], None)]));

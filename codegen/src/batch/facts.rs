@@ -1,7 +1,7 @@
 //! What every attempt at a batch asks of the function.
 
 use crate::{
-    analysis::{GUESSED_TRIPS, Overwrites, trip_count},
+    analysis::{GUESSED_TRIPS, Overwrites, Ranges, trip_count},
     graph::{BlockId, Graph, Node, NodeId, Op, Value},
     plan::{Fusion, can_fuse},
 };
@@ -20,13 +20,19 @@ pub struct Facts {
     runs: FxHashMap<NodeId, f64>,
     /// Of each loop and branch: the values from outside that it uses.
     captures: FxHashMap<NodeId, Vec<Value>>,
+    pub ranges: Ranges,
+    /// The offsets of gathers and updates, and what their ranges follow from.
+    offsets: FxHashSet<Value>,
+    /// Whether the function is a tile's, whose operands may be any part of an offset.
+    pub is_tile: bool,
 }
 
 impl Facts {
-    pub fn of(graph: &Graph, function: BlockId) -> Self {
+    pub fn of(graph: &Graph, function: BlockId, is_tile: bool) -> Self {
         let fusion = Fusion::of(graph, function, &Overwrites::of(graph, function));
-        let (loops, effects, runs, captures) = Default::default();
-        let mut facts = Self { fusion, values_known: graph.values.len(), loops, effects, runs, captures };
+        let (loops, effects, runs, captures, ranges, offsets) = Default::default();
+        let mut facts =
+            Self { fusion, values_known: graph.values.len(), loops, effects, runs, captures, ranges, offsets, is_tile };
         facts.note_block(graph, function, 1.0);
         facts
     }
@@ -35,6 +41,8 @@ impl Facts {
         for &id in &graph[block].nodes {
             let (node, mut captures) = (&graph[id], Vec::new());
             self.runs.insert(id, runs);
+            self.ranges.note(graph, node);
+            self.note_offsets(graph, node);
             let trips = match node.op {
                 Op::While(_) => trip_count(graph, node).map_or(GUESSED_TRIPS as f64, |trips| trips.max(1) as f64),
                 _ => 1.0,
@@ -62,6 +70,23 @@ impl Facts {
         }
     }
 
+    fn note_offsets(&mut self, graph: &Graph, node: &Node) {
+        let own =
+            if let Op::Take(_) = node.op { Some(node.operands[1]) } else { node.as_update().map(|it| it.offsets) };
+        let mut pending = Vec::from_iter(own);
+        while let Some(value) = pending.pop() {
+            let is_bounded = self.ranges.known(value).is_some_and(|range| range != graph[value].element.range());
+            if is_bounded && self.offsets.insert(value) {
+                pending.extend(graph.definition(value).into_iter().flat_map(|node| &node.operands));
+            }
+        }
+    }
+
+    /// That to which a value must be clamped again once it has entered or left a tile, so that offsets can be verified.
+    pub fn range_to_keep(&self, value: Value) -> Option<(i128, i128)> {
+        self.ranges.known(value).filter(|_| self.offsets.contains(&value))
+    }
+
     /// With what its blocks capture. A reduction in parts counts as one with the node that folds those.
     pub fn uses(&self, graph: &Graph, id: NodeId) -> Vec<Value> {
         [&in_one_step(graph, id).operands[..], self.captures.get(&id).map_or(&[], Vec::as_slice)].concat()
@@ -83,9 +108,10 @@ impl Facts {
     /// Whether each of its readers would compute it anew, so that a tile may too.
     pub fn is_recomputed(&self, graph: &Graph, node: &Node) -> bool {
         let is_free = matches!(node.op, Op::Scalar(_) | Op::Iota | Op::View(_) | Op::Reshape);
+        let is_new = matches!(node.op, Op::Elementwise(_)) && node.results[0].0 as usize >= self.values_known;
         is_free
             || matches!(node.op, Op::Private | Op::Undefined)
-            || (can_fuse(graph, node) && !self.is_stored(node.results[0]))
+            || (can_fuse(graph, node) && (is_new || !self.is_stored(node.results[0])))
     }
 }
 

@@ -59,7 +59,7 @@ impl Mapping {
         let (graph, demands) = (region.demands.batch.graph, &mut region.demands);
         demands.refused.extend(&graph[graph[id].op.blocks()[0]].parameters);
         demands.add(self.counter, None, Source::Carried);
-        (!demands.facts.has_effects(id) && demands.meet(self.rows.iter().map(|(_, row)| (*row, None)).collect()))
+        (!demands.batch.facts.has_effects(id) && demands.meet(self.rows.iter().map(|(_, row)| (*row, None)).collect()))
             .then_some(())?;
         region.nodes.push(id);
         region.results.extend(self.rows.iter().map(|&(result, row)| (result, row, Some(0))));

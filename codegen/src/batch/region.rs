@@ -55,7 +55,7 @@ impl<'a> Region<'a> {
 
     /// The seed's largest result is cut along `axis`, or with `None` the seed folds the members away.
     pub fn grow(&mut self, block: &Surroundings, seed: NodeId, axis: Cut) -> Option<()> {
-        let (graph, facts) = (self.demands.batch.graph, self.demands.facts);
+        let (graph, facts) = (self.demands.batch.graph, self.demands.batch.facts);
         self.join(block, seed, axis).then_some(())?;
         let (mut gap, mut has_later_effect) = (0, false);
         for &id in &block.nodes[block.position(seed)? + 1..] {
@@ -141,7 +141,7 @@ impl<'a> Region<'a> {
 
     /// Goes back from the last node, so that all of a value's users have been decided before it is.
     fn take_in_producers(&mut self, block: &Surroundings) {
-        let (graph, facts) = (self.demands.batch.graph, self.demands.facts);
+        let (graph, facts) = (self.demands.batch.graph, self.demands.batch.facts);
         let mut users_gone = FxHashMap::<Value, usize>::default();
         let mut candidates = BTreeSet::from_iter(self.nodes.iter().filter_map(|id| block.position(*id)));
         while let Some(id) = candidates.pop_last().map(|position| block.nodes[position]) {

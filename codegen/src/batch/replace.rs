@@ -7,6 +7,7 @@ use super::{
 use crate::{
     graph::{BlockId, Fold, Graph, NodeId, Op, Type, Value},
     scalar_op::ScalarOp,
+    view::View,
 };
 use manifest::native::{Tiles, Work};
 use rustc_hash::FxHashSet;
@@ -50,7 +51,10 @@ impl Replacement {
         let call = graph.add_node(Op::Call(graph.calls.len() - 1), &self.operands, &types, depth, location);
         let (mut editor, given) = (Editor { nodes: before, depth, location }, graph[call].results.clone());
         editor.nodes.push(call);
-        self.results.iter().zip(&given).for_each(|(old, new)| editor.redefine(graph, *old, *new));
+        for (&old, &new) in self.results.iter().zip(&given) {
+            let new = facts.range_to_keep(old).map_or(new, |range| editor.clamp(graph, new, range));
+            editor.redefine(graph, old, new);
+        }
         for node in after {
             match self.partials.iter().position(|(partial, _)| *partial == node) {
                 Some(at) => editor.fold_partials(graph, self.partials[at], given[self.results.len() + at]),
@@ -73,6 +77,17 @@ impl Editor {
         let node = graph.add_node(op, operands, &[result], self.depth, self.location);
         self.nodes.push(node);
         graph[node].results[0]
+    }
+
+    fn clamp(&mut self, graph: &mut Graph, mut value: Value, (least, greatest): (i128, i128)) -> Value {
+        let tensor = graph[value].clone();
+        for (op, bound) in [(ScalarOp::Maximum, least), (ScalarOp::Minimum, greatest)] {
+            let scalar = self.add(graph, Op::Scalar(tensor.element.encode(bound)), &[], Type::new(tensor.element, &[]));
+            let everywhere = View::along([], tensor.shape.len());
+            let bound = self.add(graph, Op::View(everywhere), &[scalar], tensor.clone());
+            value = self.add(graph, Op::Elementwise(op), &[value, bound], tensor.clone());
+        }
+        value
     }
 
     fn redefine(&mut self, graph: &mut Graph, old: Value, new: Value) {

@@ -24,7 +24,7 @@ struct Search<'a, E> {
 pub fn cut_into_tiles<E>(
     graph: &mut Graph,
     function: BlockId,
-    size: TileSize,
+    (size, is_tile): (TileSize, bool),
     compile: TileCompiler<E>,
 ) -> Result<bool, E> {
     let nodes = graph.walk(function);
@@ -32,7 +32,7 @@ pub fn cut_into_tiles<E>(
     if size == TileSize::Whole || !nodes.iter().any(|id| chooser.may_be_seed(graph, &graph[*id])) {
         return Ok(false);
     }
-    let mut search = Search { facts: Facts::of(graph, function), chooser, compile, has_found_any: false };
+    let mut search = Search { facts: Facts::of(graph, function, is_tile), chooser, compile, has_found_any: false };
     search.block(graph, function, 0)?;
     Ok(search.has_found_any)
 }

@@ -53,10 +53,12 @@ pub fn build<E>(
     let types = operands.iter().map(|&(value, cut)| type_in_tile(&graph[value], cut, members, size));
     let positions = vec![Type::new(Element::I64, &[]); Tiles::POSITIONS];
     let parameters = tile.begin(&Vec::from_iter(positions.into_iter().chain(types)));
-    // So that the verifier knows its bounds.
-    let first = tile.apply_with(ScalarOp::Maximum, parameters[0], 0.0);
-    let first = tile.apply_with(ScalarOp::Minimum, first, (members - size) as f64);
-    let copies = operands.iter().copied().zip(parameters[Tiles::POSITIONS..].iter().copied()).collect();
+    let first = clamp(&mut tile, parameters[0], (0, (members - size) as i128));
+    let mut copies = FxHashMap::default();
+    for (&(value, cut), &parameter) in operands.iter().zip(&parameters[Tiles::POSITIONS..]) {
+        let range = demands.batch.facts.range_to_keep(value);
+        copies.insert((value, cut), range.map_or(parameter, |range| clamp(&mut tile, parameter, range)));
+    }
     let mut copier = Copier { demands, graph, size, tile, copies, first, repeated: parameters[1] };
 
     copier.outer_nodes(&values);
@@ -81,6 +83,13 @@ pub fn build<E>(
     let portions = operands.iter().map(|it| portion(it.0, it.1)).zip(is_written).collect();
     let tiles = Tiles { symbol, members, size, cycles, width, operands: portions, results, scratch_bytes, slots };
     Ok((tiles, operands.into_iter().map(|(value, _)| value).collect()))
+}
+
+/// So that the verifier knows its bounds.
+fn clamp(tile: &mut Builder, value: Value, (least, greatest): (i128, i128)) -> Value {
+    let [least, greatest] = [least, greatest].map(|bound| tile.whole_number(tile[value].element, bound));
+    let raised = tile.apply(ScalarOp::Maximum, &[value, least]);
+    tile.apply(ScalarOp::Minimum, &[raised, greatest])
 }
 
 fn type_in_tile(whole: &Type, cut: Cut, members: usize, size: usize) -> Type {
@@ -111,7 +120,7 @@ impl Copier<'_> {
                 self.node(id);
             } else if seen.insert(id) {
                 pending.push((id, true));
-                pending.extend(demands.facts.uses(graph, id).iter().filter_map(made).map(|id| (id, false)));
+                pending.extend(demands.batch.facts.uses(graph, id).iter().filter_map(made).map(|id| (id, false)));
             }
         }
     }

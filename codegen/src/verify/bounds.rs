@@ -2,21 +2,17 @@
 
 use super::fault::{Result, require};
 use crate::{
+    analysis::Ranges,
     graph::{Graph, Node, Op, Value},
-    scalar_op::ScalarOp::*,
 };
-use rustc_hash::FxHashMap;
 
-/// The least and the greatest element of each integer tensor that is known not to fill its type.
 #[derive(Default)]
-pub struct Bounds(FxHashMap<Value, (i128, i128)>);
+pub struct Bounds(Ranges);
 
 impl Bounds {
     /// Call this for each node in turn.
     pub fn check(&mut self, graph: &Graph, node: &Node) -> Result {
-        if let Some(range) = self.range_of_result(graph, node) {
-            self.0.insert(node.results[0], range);
-        }
+        self.0.note(graph, node);
         match (&node.op, &node.operands[..], node.as_update()) {
             (Op::View(view), &[operand], _) => {
                 let is_inside = |(axis, length): (usize, &usize)| {
@@ -40,32 +36,7 @@ impl Bounds {
             .zip(&*graph[offsets].shape)
             .map(|(stride, length)| i128::from(*stride) * (*length as i128 - 1));
         let (least, greatest) =
-            ends.fold(self.range(graph, offsets), |(low, high), end| (low + end.min(0), high + end.max(0)));
+            ends.fold(self.0.range(graph, offsets), |(low, high), end| (low + end.min(0), high + end.max(0)));
         require(least >= 0 && greatest < graph[array].count() as i128, "an offset may leave its array")
-    }
-
-    fn range(&self, graph: &Graph, value: Value) -> (i128, i128) {
-        self.0.get(&value).copied().unwrap_or_else(|| graph[value].element.range())
-    }
-
-    fn range_of_result(&self, graph: &Graph, node: &Node) -> Option<(i128, i128)> {
-        let result = node.results.first().map(|result| &graph[*result]).filter(|it| !it.element.is_float())?;
-        node.operands.iter().all(|operand| !graph[*operand].element.is_float()).then_some(())?;
-        let operands = Vec::from_iter(node.operands.iter().map(|operand| self.range(graph, *operand)));
-        let (least, greatest) = match (&node.op, &operands[..]) {
-            (Op::Scalar(bits), _) => (result.element.decode(*bits), result.element.decode(*bits)),
-            (Op::View(_) | Op::Reshape | Op::Elementwise(Convert), &[only]) => only,
-            (Op::Elementwise(op @ (Add | Multiply | Maximum | Minimum)), &[(a, b), (c, d)]) => {
-                let corners = [[a, c], [a, d], [b, c], [b, d]].map(|[x, y]| match op {
-                    Multiply => x.checked_mul(y),
-                    _ => op.on_integers(&[x, y]),
-                });
-                (corners.into_iter().min()??, corners.into_iter().max()??)
-            }
-            (Op::Elementwise(Divide), &[(a, b), (c, d)]) if a >= 0 && c > 0 => (a / d, b / c),
-            _ => return None,
-        };
-        let (lowest, highest) = result.element.range();
-        (lowest <= least && greatest <= highest).then_some((least, greatest))
     }
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     computations::Log,
-    error::{Error, Result},
+    error::Result,
     host_streams::HostStreams,
     iree::Code,
     tensor::{Tensor, TensorMut},
