@@ -5,8 +5,11 @@ mod selections;
 
 mod arithmetic;
 mod control;
-mod folds;
 mod shapes;
+
+mod interiors;
+
+mod folds;
 
 mod any_op;
 

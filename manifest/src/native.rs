@@ -95,6 +95,9 @@ pub enum Work {
         name: String,
         units: usize,
         cycles: u64,
+        /// Whether each call has a cost of its own, so that a worker should get all its units in one.
+        #[serde(default)]
+        repeats_work: bool,
     },
     /// `(operands…, results…)`, whose shapes are all static.
     Kernel(KernelCall),

@@ -92,6 +92,9 @@ impl Builder {
         if shape.contains(&0) || self[arrays[0]].count() == 0 || self.integer(is_inside) == Some(0) {
             return arrays.to_vec();
         }
+        if let Some(whole) = self.with_new_interior(update) {
+            return vec![whole];
+        }
         let arrays = Vec::from_iter(arrays.iter().map(|array| self.private(*array)));
         let strides = strides.iter().zip(&*shape).map(|(stride, length)| stride * i64::from(*length > 1)).collect();
         let places = [offsets, is_inside].map(|it| self.spread(it, &shape));

@@ -349,7 +349,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
             let (kind, shape) = (nest.root.name(), nest.shape(graph).iter().map(ToString::to_string));
             let name = format!("{kind}_{}", Vec::from_iter(shape).join("x"));
             self.serve(
-                Work::Nest { name, units: units.count, cycles: nest.cycles },
+                Work::Nest { name, units: units.count, cycles: nest.cycles, repeats_work: units.stretch.is_some() },
                 Some(nest.location),
                 &addresses,
                 &function,

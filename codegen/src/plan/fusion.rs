@@ -198,7 +198,9 @@ impl Fusion {
         );
         let is_light = large.iter().map(|it| graph[**it].bytes()).sum::<usize>() <= graph[value].bytes()
             && uses.len() <= MOST_COPIES;
+        let widens = node.operands.iter().all(|it| graph[*it].bytes() < graph[value].bytes());
         let is_worth_repeating = match node.op {
+            Op::Elementwise(ScalarOp::Convert) if widens && count > MOST_ELEMENTS_INFLATED && !is_reused => true,
             Op::Elementwise(ScalarOp::Convert | ScalarOp::Bitcast) => is_light && (is_in_loop || !is_reused),
             Op::Elementwise(op) if op.cost() == 1 => {
                 is_light && (!is_reused || (large.is_empty() && count > MOST_ELEMENTS_INFLATED))

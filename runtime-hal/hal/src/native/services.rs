@@ -110,10 +110,11 @@ impl Services<'_> {
         // SAFETY: each arm takes the references and the code that its work lists, as the compiler planned them.
         unsafe {
             match shared.sites[number].work {
-                Work::Nest { units, cycles, .. } => {
+                Work::Nest { units, cycles, repeats_work, .. } => {
                     let nest = mem::transmute::<*const (), Nest>(code);
                     let [slots, table] = [tensors.slots.expose_provenance(), tensors.table.expose_provenance()];
-                    workers.share(workers.pieces_for(cycles).min(units), cycles, |piece| {
+                    let pieces = if repeats_work { workers.threads_for(cycles) } else { workers.pieces_for(cycles) };
+                    workers.share(pieces.min(units), cycles, |piece| {
                         let part = piece.of(units);
                         nest(slots, table, part.start, part.end)
                     });

@@ -11,6 +11,8 @@ use workers::Workers;
 const ALIGNMENT: usize = 128;
 /// A shorter result is made in the worker's own memory, since a loop may keep its state there, next to another tile's.
 const FEWEST_BYTES_IN_PLACE: usize = 4096;
+/// Workers that share each op wait for each other after it, and read from each other's caches.
+const LEAST_GAIN_OF_TURNS: usize = 3;
 
 /// Calls the tile's function, with a table in which the scratch and the ports are filled in.
 pub type Call<'a> = &'a (dyn Fn(&mut [usize], Workers) -> Result<()> + Sync);
@@ -32,7 +34,8 @@ pub unsafe fn run(tiles: &Tiles, tensors: &[usize], pool: &Pool, workers: Worker
     let (batch, cycles) = (Batch::new(tiles, tensors), tiles.cycles.saturating_mul(tiles.count() as u64));
     let pieces = workers.uneven_pieces_for(cycles).min(tiles.count());
     // A few long tiles leave workers idle, who could share each one's ops instead.
-    let takes_turns = tiles.width.min(workers.count()) * tiles.count().div_ceil(workers.count()) > tiles.count();
+    let rounds = tiles.count().div_ceil(workers.count());
+    let takes_turns = tiles.width.min(workers.count()) * rounds > LEAST_GAIN_OF_TURNS * tiles.count();
     let at_once = if takes_turns { 1 } else { pieces.min(workers.count()) };
     let (block, failure) = (pool.allocate(at_once * batch.bytes_for_a_worker)?, OnceLock::new());
     let memory = block.start().expose_provenance();

@@ -4,7 +4,7 @@ use crate::{
     number::Number,
     tensor::{Operand, Output},
 };
-use bytemuck::{Pod, pod_read_unaligned};
+use bytemuck::{Pod, cast_slice, pod_read_unaligned};
 use faer::{Mat, MatMut, MatRef, traits::ComplexField};
 use manifest::ElementType;
 use num_complex::{Complex32, Complex64, ComplexFloat};
@@ -85,6 +85,49 @@ pub struct Columns<T> {
     apart: usize,
 }
 
+/// One matrix of an operand.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    element: ElementType,
+    bytes: &'a [u8],
+    rows: usize,
+    columns: usize,
+}
+
+impl Given<'_> {
+    #[inline(always)]
+    pub fn at<T: Field>(self, row: usize, column: usize) -> T {
+        let bytes = |size: usize| &self.bytes[(row * self.columns + column) * size..][..size];
+        match self.element {
+            ElementType::F32 => pod_read_unaligned::<f32>(bytes(size_of::<f32>())).widen().into(),
+            ElementType::F64 => pod_read_unaligned::<f64>(bytes(size_of::<f64>())).into(),
+            ElementType::Complex64 => T::of(pod_read_unaligned::<Complex32>(bytes(size_of::<Complex32>())).widen()),
+            _ => T::of(pod_read_unaligned(bytes(size_of::<Complex64>()))),
+        }
+    }
+
+    pub fn to_columns<T: Field>(self, workers: Workers) -> Columns<T> {
+        let Self { rows, columns, .. } = self;
+        // Columns that are a power of two apart would evict each other.
+        let apart = if rows.is_multiple_of(64) { rows + 8 } else { rows };
+        let mut entries = bytemuck::zeroed_vec(apart * columns);
+        let (lines, offset) = ([apart, rows], move |row: usize, column: usize| row * columns + column);
+        match self.element {
+            _ if self.bytes.is_empty() => {}
+            ElementType::F32 => {
+                let singles = cast_slice::<u8, f32>(self.bytes);
+                fill_lines(workers, &mut entries, lines, |column, row| T::real(singles[offset(row, column)].into()))
+            }
+            ElementType::F64 => {
+                let doubles = cast_slice::<u8, f64>(self.bytes);
+                fill_lines(workers, &mut entries, lines, |column, row| T::real(doubles[offset(row, column)]))
+            }
+            _ => fill_lines(workers, &mut entries, lines, |column, row| self.at(row, column)),
+        }
+        Columns { entries, rows, columns, apart }
+    }
+}
+
 impl<T> Columns<T> {
     pub fn view(&mut self) -> MatMut<'_, T> {
         MatMut::from_column_major_slice_with_stride_mut(&mut self.entries, self.rows, self.columns, self.apart)
@@ -113,42 +156,15 @@ fn fill_lines<T: Send>(
 
 impl<'o> Problem<'_, 'o, '_> {
     pub fn matrix<T: Field>(&self, operand: usize) -> Mat<T> {
-        let ((rows, columns), entry) = (size(self.operands[operand].shape), self.entries(operand));
-        Mat::from_fn(rows, columns, entry)
+        let given = self.given(operand);
+        Mat::from_fn(given.rows, given.columns, |row, column| given.at(row, column))
     }
 
-    /// Gives the entry at a row and a column.
-    pub fn entries<T: Field>(&self, operand: usize) -> impl Fn(usize, usize) -> T + Sync + use<'o, T> {
-        let (operand, index) = (&self.operands[operand], self.index);
-        let (rows, columns) = size(operand.shape);
-        let bytes = rows * columns * operand.element.bytes();
-        let (element, bytes) = (operand.element, &operand.bytes[index * bytes..][..bytes]);
-        move |row, column| {
-            let at = |size: usize| &bytes[(row * columns + column) * size..][..size];
-            match element {
-                ElementType::F32 => pod_read_unaligned::<f32>(at(size_of::<f32>())).widen().into(),
-                ElementType::F64 => pod_read_unaligned::<f64>(at(size_of::<f64>())).into(),
-                ElementType::Complex64 => T::of(pod_read_unaligned::<Complex32>(at(size_of::<Complex32>())).widen()),
-                _ => T::of(pod_read_unaligned(at(size_of::<Complex64>()))),
-            }
-        }
-    }
-
-    /// A matrix that the workers fill.
-    pub fn columns<T: Field>(
-        &self,
-        (rows, columns): (usize, usize),
-        entry: impl Fn(usize, usize) -> T + Sync,
-    ) -> Columns<T> {
-        // Columns that are a power of two apart would evict each other.
-        let apart = if rows.is_multiple_of(64) { rows + 8 } else { rows };
-        let mut entries = bytemuck::zeroed_vec(apart * columns);
-        fill_lines(self.workers, &mut entries, [apart, rows], |column, row| entry(row, column));
-        Columns { entries, rows, columns, apart }
-    }
-
-    pub fn operand_size(&self, operand: usize) -> (usize, usize) {
-        size(self.operands[operand].shape)
+    pub fn given(&self, operand: usize) -> Given<'o> {
+        let Operand { element, shape, bytes } = self.operands[operand];
+        let (rows, columns) = size(shape);
+        let length = rows * columns * element.bytes();
+        Given { element, bytes: &bytes[self.index * length..][..length], rows, columns }
     }
 
     pub fn vector<T: Field>(&self, operand: usize) -> Vec<T> {

@@ -10,7 +10,6 @@ use faer::{
     perm::swap_rows_idx,
     reborrow::{IntoConst, Reborrow, ReborrowMut},
 };
-use std::cmp::Ordering;
 use workers::Workers;
 
 const CYCLES_FOR_A_SWAP: u64 = 4;
@@ -18,22 +17,19 @@ const COLUMNS_SWAPPED_AT_ONCE: usize = 16;
 
 /// As in LAPACK, the other triangle stays as it was given.
 pub fn cholesky<T: Field>(problem: &mut Problem, lower: bool) {
-    let given = problem.entries::<T>(0);
-    let mut factor = problem.columns(problem.operand_size(0), |row, column| match (row.cmp(&column), lower) {
-        (Ordering::Less, _) => T::real(0.0),
-        (Ordering::Equal, _) => T::real(given(row, row).re()),
-        (Ordering::Greater, true) => given(row, column),
-        (Ordering::Greater, false) => given(column, row).conj(),
-    });
-    let mut factor = factor.view();
-    match factorize(problem.workers, factor.rb_mut()) {
-        Ok(()) => problem.write_with(0, &|row, column| match lower {
-            true if row >= column => factor[(row, column)].complex(),
-            false if row <= column => factor[(column, row)].complex().conj(),
-            _ => given(row, column).complex(),
-        }),
-        Err(step) => problem.fail_at(step),
+    let given = problem.given(0);
+    let mut stored = given.to_columns::<T>(problem.workers);
+    // The transpose of the upper triangle has the transposed factor.
+    let mut factor = if lower { stored.view() } else { stored.view().transpose_mut() };
+    factor.rb_mut().diagonal_mut().column_vector_mut().iter_mut().for_each(|it| *it = T::real(it.re()));
+    if let Err(step) = factorize(problem.workers, factor) {
+        return problem.fail_at(step);
     }
+    let factor = stored.view().into_const();
+    problem.write_with(0, &|row, column| match row == column || (row > column) == lower {
+        true => factor[(row, column)].complex(),
+        false => given.at::<T>(row, column).complex(),
+    })
 }
 
 /// Recursive Cholesky of the lower triangle. An error is the step whose pivot is not positive.
@@ -55,7 +51,7 @@ fn factorize<T: Field>(workers: Workers, mut a: MatMut<T>) -> Result<(), usize> 
 }
 
 pub fn lu<T: Field>(problem: &mut Problem) {
-    let mut a = problem.columns(problem.operand_size(0), problem.entries::<T>(0));
+    let mut a = problem.given(0).to_columns::<T>(problem.workers);
     let mut a = a.view();
     let mut pivots = vec![0; a.nrows().min(a.ncols())];
     eliminate(problem.workers, a.rb_mut(), &mut pivots);
@@ -115,7 +111,7 @@ pub struct Triangle {
 }
 
 pub fn triangular<T: Field>(problem: &mut Problem, form: Triangle) {
-    let [mut a, mut x] = [0, 1].map(|it| problem.columns(problem.operand_size(it), problem.entries::<T>(it)));
+    let [mut a, mut x] = [0, 1].map(|it| problem.given(it).to_columns::<T>(problem.workers));
     let (a, mut x) = (a.view().into_const(), x.view());
     // X A = B is Aᵀ Xᵀ = Bᵀ.
     let is_transposed = form.transpose == form.left;
