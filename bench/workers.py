@@ -1,5 +1,6 @@
 """Gives what more cores gain a program on one device: really, on this machine's, and as a projection for 64."""
 
+import json
 import os
 import re
 import statistics
@@ -12,7 +13,8 @@ import scaling
 PROJECTED_WORKERS = 64
 
 
-def projected_gain(name: str) -> float:
+def projected_ms(name: str) -> float:
+    """The pieces in turn may take longer than the whole op would, so this is no gain yet."""
     with tempfile.TemporaryDirectory() as folder:
         variables = {
             "JAX_PLATFORMS": "iree_collectives",
@@ -21,8 +23,9 @@ def projected_gain(name: str) -> float:
             "IREE_COLLECTIVES_PROJECT_WORKERS": str(PROJECTED_WORKERS),
         }
         command = [sys.executable, scaling.__file__, "--measure", name]
-        summary = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=True).stderr
-    return float(re.findall(r"projected gain: ([\d.]+)", summary)[0])
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=True)
+    busy = float(re.findall(r"projected workers busy: ([\d.]+)", done.stderr)[0])
+    return float(json.loads(done.stdout)[0]["ms"]) / busy
 
 
 def main(names: list[str]) -> None:
@@ -30,7 +33,7 @@ def main(names: list[str]) -> None:
     print(f"\n{'The gain over one core':26} {f'{len(cores)} cores':>10}  {PROJECTED_WORKERS}, as a projection")
     one, every = (scaling.measure_apart("iree_collectives", some, 1, names) for some in (cores[:1], cores))
     for name, slow, fast in zip(names, one, every, strict=True):
-        rows.append((slow["ms"] / fast["ms"], projected_gain(name)))
+        rows.append((slow["ms"] / fast["ms"], slow["ms"] / projected_ms(name)))
         print(f"{name:26} {rows[-1][0]:10.2f} {rows[-1][1]:20.1f}", flush=True)
     real, projected = map(statistics.geometric_mean, zip(*rows, strict=True))
     print(f"{'geometric mean':26} {real:10.2f} {projected:20.1f}")

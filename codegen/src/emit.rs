@@ -14,6 +14,7 @@ mod elements;
 mod loops;
 
 mod reductions;
+mod updates;
 
 mod nests;
 

@@ -40,6 +40,16 @@ impl<'a, 'w> Loops<'a, 'w> {
         };
     }
 
+    /// `number` counts the trips of these loops together. If it `goes_round` them several times, this says how often.
+    pub fn enter_all(&mut self, positions: &[usize], mut number: Lanes<'w>, goes_round: bool) -> Lanes<'w> {
+        for (depth, &position) in positions.iter().enumerate().rev() {
+            let trips = number.integer(self.nest.loops[position].trips() as i64);
+            self.enter(position, if depth == 0 && !goes_round { number } else { number.binary("urem", trips) });
+            number = number / trips;
+        }
+        number
+    }
+
     /// Where the tile starts along a loop.
     pub fn start(&self, position: usize) -> Lanes<'w> {
         self.evaluator.counters[position].0

@@ -129,15 +129,15 @@ fn write_projection(RankProfile { computations, busy, .. }: &RankProfile, mut ou
     let (projected, left) =
         (busy.saturating_sub(all.time_saved), |it: &Computation| it.time.saturating_sub(it.projected.time_saved));
     rows.sort_by_key(|it| std::cmp::Reverse(left(it)));
-    writeln!(out, "\n  total_ms   share      gain  a projection of what the workers would leave of those")?;
+    writeln!(out, "\n  total_ms   share   workers  a projection of those, with the workers that each keeps busy")?;
     for row in rows.iter().take(ROWS_SHOWN) {
         let (milliseconds, share) = (left(row).as_secs_f64() * 1e3, 100.0 * left(row).div_duration_f64(projected));
-        let gain = row.time.div_duration_f64(left(row));
-        writeln!(out, "{milliseconds:>10.3}  {share:>5.1}%  {gain:>8.1}  {}", title(row))?;
+        let workers = row.time.div_duration_f64(left(row));
+        writeln!(out, "{milliseconds:>10.3}  {share:>5.1}%  {workers:>8.1}  {}", title(row))?;
     }
-    let (gain, estimate) = (busy.div_duration_f64(projected), all.work / all.span);
+    let (workers, estimate) = (busy.div_duration_f64(projected), all.work / all.span);
     writeln!(out, "projected time: {:.3} ms", projected.as_secs_f64() * 1e3)?;
-    writeln!(out, "projected gain: {gain:.2} by the clock, {estimate:.2} by estimated cycles")
+    writeln!(out, "projected workers busy: {workers:.2} by the clock, {estimate:.2} by estimated cycles")
 }
 
 fn title(Computation { name, location, .. }: &Computation) -> String {

@@ -29,6 +29,14 @@ def attention(q, k, v):
     return jax.nn.softmax(q @ k.T / 8) @ v
 
 
+def relax(u):
+    def step(_, u):
+        u = u.at[1:-1, 2:-1, 1:].set(0.3 * (u[2:, 2:-1, 1:] + u[1:-1, :-3, 1:] + u[1:-1, 2:-1, :-1]))
+        return u.at[:, 1:-1].add(0.1 * (u[:, 2:] - u[:, :-2])).at[2:].multiply(jnp.cos(u[1:-1] - u[:-2]))
+
+    return lax.fori_loop(0, 7, step, u)
+
+
 def medley(x, at):
     y = jnp.tanh(x @ x.T)
     return y.sum(), y.sum(0), jax.nn.logsumexp(y, 1), jnp.zeros_like(x).at[at].add(x), jnp.fft.rfft(x), jnp.sort(y)
@@ -42,6 +50,8 @@ PROGRAMS = {
     "pairwise_gradient": (jax.grad(lambda places: (forces(places) ** 2).sum()), [(2003, 3)], 20),
     "attention": (attention, [(2048, 64)] * 3, 20),
     "tall_product": (lambda x: x.T @ x, [(200_003, 48)], 30),
+    "row_scatter": (lambda x: jax.ops.segment_sum(x, jnp.arange(len(x)) ** 2 % 30_011, 30_000), [(40_001, 40)], 30),
+    "stencil": (relax, [(70, 150, 131)], 30),
     "square_product": (jnp.matmul, [(700, 700)] * 2, 30),
     "one_transform": (lambda x: jnp.fft.irfftn(jnp.fft.rfftn(x) * 2), [(64, 90, 70)], 30),
     "one_sort": (lambda x: (jnp.argsort(x), jnp.lexsort([x, x.round()]), lax.top_k(x, 30_000)), [(500_000,)], 30),

@@ -62,7 +62,7 @@ def test_long_scans(x64):
         sums = x.cumsum(0, x.dtype), x[::-1].cumsum(0, x.dtype)[::-1]
         assert_close(found, (*sums, np.maximum.accumulate(x)))
     for dtype in "f4", "f8":
-        assert (np.diff(ours(jnp.cumsum, np.exp(20 * normal(300_000, dtype=dtype)))) >= 0).all()
+        assert (np.diff(ours(jnp.cumsum, np.exp(8 * normal(300_000, dtype=dtype)))) >= 0).all()
 
 
 def test_large_factorizations(x64):

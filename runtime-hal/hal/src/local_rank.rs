@@ -13,6 +13,7 @@ use crate::{
 use collectives::{Channel, Operation, Pattern, Pool, Profile, Rank, Reducer, Scalar};
 use manifest::ElementType;
 use std::{rc::Rc, sync::Arc};
+use workers::Workers;
 
 struct NoStreams<'a>(&'a Module);
 
@@ -124,9 +125,13 @@ impl LocalRank {
             return Err(Error::Invalid(format!("function '{}' is not from {}", function.name, self.module.name())));
         }
         function.check_arguments(&arguments)?;
-        let prepare = |(tensor, port): (Tensor, &Port)| {
+        let prepare = |(mut tensor, port): (Tensor, &Port)| {
             let needs_its_own = port.is_overwritten || (tensor.is_shared() && !port.is_only_read);
-            if needs_its_own { tensor.into_unshared(self.world.pool()) } else { Ok(tensor) }
+            match &self.runner {
+                _ if !needs_its_own || tensor.is_sole_owner() => Ok(tensor),
+                Runner::Native(instance) => instance.copy_of(&tensor, self.pool()),
+                Runner::Vm(_) => tensor.copied(self.pool(), Workers::Alone),
+            }
         };
         arguments.into_iter().zip(&function.arguments).map(prepare).collect()
     }

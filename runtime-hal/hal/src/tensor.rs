@@ -11,6 +11,7 @@ use std::{
     ops::{Deref, DerefMut},
     sync::Arc,
 };
+use workers::{BYTES_COPIED_IN_A_CYCLE, Workers};
 
 /// The most dimensions that a tensor can have, as in NumPy.
 pub const MAX_TENSOR_RANK: usize = 64;
@@ -53,17 +54,15 @@ impl Tensor {
         &self.0.view
     }
 
-    /// This tensor if nothing else can see its bytes, and otherwise a copy in `pool`.
-    pub(crate) fn into_unshared(mut self, pool: &Pool) -> Result<Self> {
-        if Arc::get_mut(&mut self.0).is_some_and(|contents| contents.view.is_sole_owner()) {
-            return Ok(self);
-        }
-        self.copied(pool)
+    /// Whether nothing else can see its bytes.
+    pub(crate) fn is_sole_owner(&mut self) -> bool {
+        Arc::get_mut(&mut self.0).is_some_and(|contents| contents.view.is_sole_owner())
     }
 
-    pub(crate) fn copied(&self, pool: &Pool) -> Result<Self> {
-        let mut copy = TensorMut::new(pool, self.element(), self.shape())?;
-        copy.copy_from_slice(self.bytes());
+    pub(crate) fn copied(&self, pool: &Pool, workers: Workers) -> Result<Self> {
+        let (mut copy, bytes) = (TensorMut::new(pool, self.element(), self.shape())?, self.bytes());
+        let cycles = (bytes.len() / BYTES_COPIED_IN_A_CYCLE) as u64;
+        workers.share_rows(&mut copy, 1, cycles, |first, run| run.copy_from_slice(&bytes[first..][..run.len()]));
         copy.freeze()
     }
 

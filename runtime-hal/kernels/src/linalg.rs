@@ -18,9 +18,7 @@ use manifest::{ElementType, Routine};
 use num_complex::Complex64;
 use problem::{Field, Problem};
 use subnormals::keeping_subnormals;
-use workers::Workers;
-
-const BYTES_CLEARED_IN_A_CYCLE: usize = 16;
+use workers::{BYTES_COPIED_IN_A_CYCLE, Workers};
 
 /// Whether several workers can do the routine for one matrix.
 pub fn shares_a_matrix(routine: Routine) -> bool {
@@ -36,7 +34,7 @@ pub fn run(routine: Routine, operands: &[Operand], results: &mut [Output], worke
 
 fn run_each(routine: Routine, operands: &[Operand], results: &mut [Output], workers: Workers) {
     for Output { bytes, .. } in &mut *results {
-        let cycles = (bytes.len() / BYTES_CLEARED_IN_A_CYCLE) as u64;
+        let cycles = (bytes.len() / BYTES_COPIED_IN_A_CYCLE) as u64;
         workers.share_rows(bytes, 1, cycles, |_, run| run.fill(0));
     }
     for index in 0..operands[0].shape[0] {

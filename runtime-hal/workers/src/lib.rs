@@ -17,4 +17,4 @@ mod sharing;
 
 pub use pool::ThreadPool;
 pub use projection::{Projected, Projection};
-pub use sharing::{Piece, Workers};
+pub use sharing::{BYTES_COPIED_IN_A_CYCLE, Piece, Workers};

@@ -7,6 +7,8 @@ use crate::{
 };
 use std::{ops::Range, sync::Mutex};
 
+/// For the estimate of work that only moves bytes.
+pub const BYTES_COPIED_IN_A_CYCLE: usize = 16;
 /// Less than this is over before a helper has its data.
 const CYCLES_FOR_A_THREAD: u64 = 5000;
 const CYCLES_FOR_A_PIECE: u64 = 60_000;

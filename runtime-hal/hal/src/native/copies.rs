@@ -1,9 +1,7 @@
 //! Moves the bytes of large tensors.
 
 use std::ptr;
-use workers::Workers;
-
-const BYTES_COPIED_IN_A_CYCLE: usize = 16;
+use workers::{BYTES_COPIED_IN_A_CYCLE, Workers};
 
 /// # Safety
 /// Both addresses must have `bytes` of their own.

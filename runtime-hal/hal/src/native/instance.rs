@@ -55,6 +55,24 @@ impl Instance {
         })
     }
 
+    fn workers(&self) -> Workers<'_> {
+        match &self.threads {
+            Threads::Real(pool) => Workers::Pool(pool),
+            Threads::Projected(projection) => Workers::Projected(projection),
+        }
+    }
+
+    fn timing(&self) -> Option<Timing<'_>> {
+        self.log.as_deref().map(|log| Timing::new(log, self.workers()))
+    }
+
+    pub fn copy_of(&self, argument: &Tensor, pool: &collectives::Pool) -> Result<Tensor> {
+        let timing = self.timing().map(|timing| (timing.now(), timing));
+        let copy = argument.copied(pool, self.workers())?;
+        timing.inspect(|(start, timing)| timing.charge_argument_copy(*start));
+        Ok(copy)
+    }
+
     /// The module must be the one that this was made from. The arguments must suit its function, and those that it
     /// overwrites must have no other owner. A long loop stops once `job` has failed.
     pub fn invoke(
@@ -68,7 +86,7 @@ impl Instance {
     ) -> Result<Vec<Tensor>> {
         let (function, pool) = (&native.functions[ordinal], world.pool());
         let with_slack =
-            |tensor: Tensor| if has_slack(tensor.bytes(), pool) { Ok(tensor) } else { tensor.copied(pool) };
+            |tensor: Tensor| if has_slack(tensor.bytes(), pool) { Ok(tensor) } else { self.copy_of(&tensor, pool) };
         let arguments = arguments.into_iter().map(with_slack).collect::<Result<Vec<_>>>()?;
         let scratch = (function.scratch_bytes > 0).then(|| pool.allocate(function.scratch_bytes)).transpose()?;
         let shape = |tensor: &manifest::TensorType| Vec::from_iter(tensor.shape.iter().flatten().copied());
@@ -77,16 +95,12 @@ impl Instance {
         };
         let mut fresh = function.results.iter().map(allocate).collect::<Result<Vec<_>>>()?;
 
-        let workers = match &self.threads {
-            Threads::Real(pool) => Workers::Pool(pool),
-            Threads::Projected(projection) => Workers::Projected(projection),
-        };
         let constants = code.constants().expose_provenance();
         let services = Services {
             shared: Shared { sites: &native.sites, kernels: &self.kernels, constants, pool, job },
-            workers,
+            workers: self.workers(),
             outside: Some(Outside { groups: &self.groups, declared_streams: &manifest.streams, streams }),
-            timing: self.log.as_deref().map(|log| Timing::new(log, workers)),
+            timing: self.timing(),
             failure: None,
         };
         let mut slots = Vec::with_capacity(function.slots);

@@ -45,6 +45,11 @@ impl<'a> Timing<'a> {
         }
     }
 
+    pub fn charge_argument_copy(&self, start: Moment) {
+        let index = self.log.index_of([1, 0], || ("copy of an argument".into(), None));
+        self.log.record(index, start.0, self.cost_since(start));
+    }
+
     fn record(&self, sites: &[Site], number: usize, start: Moment, cost: Cost) {
         let Site { work, location } = &sites[number];
         let name = match work {
