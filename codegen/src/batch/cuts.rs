@@ -46,12 +46,17 @@ impl Batch<'_> {
         (0..shape.len()).filter(move |axis| !shape.contains(&0) && shape[*axis].is_multiple_of(self.members))
     }
 
+    pub fn can_cut(self, value: Value, cut: Cut) -> bool {
+        cut.is_none_or(|axis| self.axes(value).any(|it| it == axis))
+    }
+
     /// `None` if the results mix members. A gather reads the arrays that `is_outside` where they are.
     pub fn operand_cuts(self, node: &Node, cut: Cut, is_outside: impl Fn(Value) -> bool) -> Option<Vec<Cut>> {
         let (graph, all) = (self.graph, node.operands.len());
         let Some(axis) = cut else {
             return (!matches!(node.op, Op::Call(_)) || kernel_of(graph, node).is_some()).then(|| vec![None; all]);
         };
+        node.results.iter().all(|result| self.can_cut(*result, cut)).then_some(())?;
         let shape = &graph[node.results[0]].shape;
         match &node.op {
             Op::Iota | Op::Undefined | Op::Elementwise(_) | Op::Barrier | Op::Private => Some(first(node, all, axis)),

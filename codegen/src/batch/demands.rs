@@ -98,7 +98,8 @@ impl<'a> Demands<'a> {
         if self.of(value).iter().any(|(known, _)| *known == cut) {
             return Some(());
         }
-        (standing != Some(Standing::Later) && !self.refused.contains(&value)).then_some(())?;
+        let is_available = standing != Some(Standing::Later) && !self.refused.contains(&value);
+        (is_available && self.batch.can_cut(value, cut)).then_some(())?;
         let (is_outside, id) = (self.is_outside(value), graph.node_of(value));
         if is_outside
             && !id.is_some_and(|id| self.is_worth_recomputing(id, cut) && self.compute(id, cut, pending).is_some())

@@ -39,6 +39,7 @@ impl Mapping {
                 && update.fold.is_none()
                 && graph.integer(update.is_inside) == Some(1)
                 && shape.first() == Some(&trips)
+                && graph[row].count() > 0
                 && *graph[row].shape == [&[1], &shape[1..]].concat()
                 && update.strides == crate::view::strides(&graph[row].shape);
             (fills_a_row && start == 0).then_some(())?;
