@@ -35,6 +35,8 @@ mod steps {
     pub const MULTIPLICATION: f64 = 0.5;
     /// An element of a product's operand or result, which it copies into its own order.
     pub const PACKED: f64 = 8.0;
+    /// A product's sum of no more terms than a vector has lanes.
+    pub const THIN_SUM: f64 = 40.0;
     pub const KERNEL_ELEMENT: f64 = 60.0;
     pub const SCATTERED: f64 = 40.0;
     pub const GATHERED: f64 = 4.0;
@@ -175,7 +177,8 @@ impl Costs {
                 let (sums, terms) = (graph[node.results[0]].count() as f64, terms.product::<f64>());
                 (overhead, is_serial) = (steps::PRODUCT, terms > sums);
                 let packed = operand(0).plus(operand(1)).plus(result).times(steps::PACKED);
-                packed.plus(scaled(steps::MULTIPLICATION * sums * terms, is_cut))
+                let thin = scaled(steps::THIN_SUM * sums / (terms / LANES).max(1.0).powi(2), is_cut);
+                packed.plus(thin).plus(scaled(steps::MULTIPLICATION * sums * terms, is_cut))
             }
             (_, Some(_)) => {
                 overhead = steps::KERNEL;

@@ -21,6 +21,8 @@ const TRANSPOSE: &str = "stablehlo.transpose";
 const FEWEST_PRODUCTS: usize = 1 << 15;
 /// A matrix with rows this short leaves the kernel's vectors part empty, which matters where it is read only once.
 const LONGEST_THIN_ROW: usize = 15;
+/// So many are unrolled and fused, so that a batch of small matrices fills the vectors.
+const MOST_TERMS_FUSED: usize = 6;
 
 /// A tensor as it lies in memory, and where each axis that the op speaks of is in that.
 struct Stored {
@@ -59,9 +61,12 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
         loops.iter().filter(|it| it.result.is_none()).filter_map(|it| Some(stored[1].shape[it.right?])).product();
     let reuses = result.count().saturating_mul(terms) > left.count().min(right.count()) || op.is(CONVOLUTION);
     let larger = if left.count() >= right.count() { left } else { right };
+    let has_thin_rows = |tensor: Tensor| {
+        tensor.shape().into_iter().rfind(|length| *length > 1).is_some_and(|it| it <= LONGEST_THIN_ROW)
+    };
+    let is_read_once = result.count().saturating_mul(terms) == larger.count();
     let is_thin = !op.is(CONVOLUTION)
-        && result.count().saturating_mul(terms) == larger.count()
-        && larger.shape().into_iter().rfind(|length| *length > 1).is_some_and(|length| length <= LONGEST_THIN_ROW);
+        && ((is_read_once && has_thin_rows(larger)) || (terms <= MOST_TERMS_FUSED && has_thin_rows(result)));
     let is_served = match [left, right, result].map(|it| it.shaped().element_name()).each_ref().map(String::as_str) {
         [left, right, "f32"] => [left, right].iter().all(|it| ["f32", "bf16", "f16", "i8"].contains(it)),
         types => types == ["f64"; 3] || types == ["i8", "i8", "i32"],
