@@ -121,3 +121,12 @@ def test_a_product_that_is_summed_over_ranks_and_transposed():
 
     sharded = jax.shard_map(function, mesh=mesh_of(2), in_specs=jax.P("x"), out_specs=jax.P())
     assert_as_jax(jax.jit(sharded), integers(64, 50), integers(64, 70))
+
+
+@pytest.mark.parametrize("spec", ["ik,bkj->bij", "kj,bik->bij", "bik,bkj->bij", "bki,bjk->bji"])
+@pytest.mark.parametrize("dtype", ["f4", "i1", "bfloat16"])
+def test_a_batch_of_small_matrices(spec, dtype):
+    random, lengths = np.random.default_rng(0), {"b": 1001, "i": 3, "j": 5, "k": 4}
+    shapes = ([lengths[axis] for axis in axes] for axes in spec.split("->")[0].split(","))
+    left, right = (random.integers(-5, 5, shape).astype(jnp.dtype(dtype)) for shape in shapes)
+    assert_as_jax(lambda left, right: jnp.einsum(spec, left, right), left, right)

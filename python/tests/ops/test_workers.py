@@ -11,6 +11,7 @@ import scipy.linalg
 from checks import assert_as_jax, assert_close, normal, ours
 from conftest import on_ranks
 from jax import lax
+from jax.experimental import io_callback
 from large_programs import PROGRAMS, arguments_of
 
 SCRIPT = large_programs.__file__
@@ -42,6 +43,57 @@ def test_a_projection_needs_a_profile(run):
 def test_a_shared_program_gives_jaxs_result(name, x64):
     """The two that are left out are chaotic."""
     assert_as_jax(PROGRAMS[name][0], *arguments_of(name, "f8"), tolerance=1e-9)
+
+
+ENDLESS = """
+import jax, jax.numpy as jnp, numpy as np, os, signal, threading
+from jax import lax
+def spin(x):
+    return lax.while_loop(lambda y: jnp.abs(y).sum() >= 0, lambda y: jnp.sin(y[::-1]), x)
+x = np.ones((8192, 2), "f4")
+"""
+
+
+def test_ctrl_c_ends_an_endless_batch(run):
+    text = """
+jax.jit(jax.vmap(spin))(x)
+timer = threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT])
+timer.daemon = True
+timer.start()
+"""
+    done = run("python", "-c", ENDLESS + text, limit=40, succeeds=False, variables=on_ranks(1, workers=3, tiles=16))
+    assert done.returncode == 130
+
+
+def test_a_peers_failure_ends_an_endless_batch(run):
+    text = """
+def fail(x):
+    raise ValueError("a bad sample")
+@jax.jit
+@jax.shard_map(mesh=jax.sharding.Mesh(jax.devices(), "x"), in_specs=jax.P("x"), out_specs=jax.P(), check_vma=False)
+def step(x):
+    return lax.psum(lax.cond(lax.axis_index("x") == 0, lambda x: jax.pure_callback(fail, x, x), jax.vmap(spin), x), "x")
+step(x).block_until_ready()
+"""
+    done = run("python", "-c", ENDLESS + text, limit=40, succeeds=False, variables=on_ranks(2, workers=3, tiles=16))
+    assert "a bad sample" in done.stderr
+
+
+def test_callbacks_among_tiles_keep_their_order(monkeypatch):
+    monkeypatch.setenv("IREE_COLLECTIVES_TILES", "3")
+    seen, x = [], integers(20, 30)
+
+    def noted(x):
+        return io_callback(lambda it: seen.append(int(it)) or it, x[0], x[0], ordered=True)
+
+    def work(x):
+        sums = jnp.cumsum(x, 1)
+        first, second = noted(sums[:, -1]), noted(x[1])
+        return lax.map(lambda row: noted(row) + row, sums * first + second)
+
+    expected = x.cumsum(1, "i4") * x[0].sum(dtype="i4") + x[1, 0]
+    assert_close(ours(work, x), expected + expected[:, :1])
+    assert seen == [x[0].sum(), x[1, 0], *expected[:, 0]]
 
 
 def test_long_sorts(x64):
