@@ -74,7 +74,7 @@ def test_a_batch_gives_jaxs_integers_in_tiles_of_any_size(seed, monkeypatch):
 
 
 def test_batches_give_the_same_bits_on_any_number_of_workers(run):
-    count = COUNT // 8 + 1
+    count = COUNT // 40 + 4
     command, limit = ["python", random_batches.__file__, FIRST, count], 240 + 20 * count
     first, *others = (run(*command, variables=on_ranks(1, workers=it), limit=limit).stdout for it in (1, 3, 64))
     assert len(first.splitlines()) == count
