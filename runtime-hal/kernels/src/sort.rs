@@ -109,7 +109,7 @@ impl Sorted<'_> {
         entries.extend(ranks.iter().enumerate().map(|(position, rank)| E::new(*rank, position)));
         sort_first(entries, self.kept, compare);
         for (source, result) in self.values.iter().zip(results) {
-            self.gather(source, &entries[..self.kept], self.rows_of(result));
+            self.gather(source, entries, self.rows_of(result));
         }
     }
 
@@ -131,8 +131,11 @@ impl Sorted<'_> {
         let mut dealt = vec![Vec::new(); threads];
         workers.share_rows(&mut dealt, 1, DEALING_CYCLES * length as u64, |first, run| {
             for (stretch, buckets) in (first..).zip(run) {
-                *buckets = Vec::from_iter((0..count).map(|_| Vec::with_capacity(3 * length / (2 * threads * count))));
-                for entry in (length * stretch / threads..length * (stretch + 1) / threads).map(entry) {
+                let mut entries =
+                    Vec::from_iter((length * stretch / threads..length * (stretch + 1) / threads).map(entry));
+                keep_first(&mut entries, self.kept, compare);
+                *buckets = Vec::from_iter((0..count).map(|_| Vec::with_capacity(3 * entries.len() / (2 * count))));
+                for entry in entries {
                     buckets[splitters.partition_point(|it| compare(it, &entry).is_lt())].push(entry);
                 }
             }
@@ -151,8 +154,9 @@ impl Sorted<'_> {
         workers.for_each(&mut buckets, SORTING_CYCLES * self.kept as u64, |(bucket, kept, rows)| {
             let mut entries = Vec::from_iter(dealt.iter().map(|stretch| &stretch[*bucket][..])).concat();
             sort_first(&mut entries, *kept, compare);
-            self.values.iter().zip(rows).for_each(|(source, rows)| self.gather(source, &entries[..*kept], rows));
+            self.values.iter().zip(rows).for_each(|(source, rows)| self.gather(source, &entries, rows));
         });
+        // Freeing them all would take one thread long.
         workers.for_each(&mut dealt, length as u64, Vec::clear);
     }
 
@@ -180,11 +184,17 @@ fn scattered(length: usize, count: usize) -> impl Iterator<Item = usize> {
     fractions.map(move |fraction| ((fraction * length as u128) >> u64::BITS) as usize)
 }
 
-fn sort_first<E>(entries: &mut [E], count: usize, compare: impl Fn(&E, &E) -> Ordering + Copy) {
+/// In any order.
+fn keep_first<E>(entries: &mut Vec<E>, count: usize, compare: impl Fn(&E, &E) -> Ordering) {
     if count < entries.len() {
         entries.select_nth_unstable_by(count, compare);
+        entries.truncate(count);
     }
-    entries[..count].sort_unstable_by(compare);
+}
+
+fn sort_first<E>(entries: &mut Vec<E>, count: usize, compare: impl Fn(&E, &E) -> Ordering + Copy) {
+    keep_first(entries, count, compare);
+    entries.sort_unstable_by(compare);
 }
 
 /// Maps a line's keys, from position `first` on, to unsigned integers that ascend in the wanted order. The low half
