@@ -1,5 +1,6 @@
 import math
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,8 @@ import iree_collectives
 
 jax.config.update("jax_num_cpu_devices", 16)
 os.environ.setdefault("IREE_COLLECTIVES_VERIFY", "1")
+# A shell's background job ignores Ctrl-C, and so would the scripts that we interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]
