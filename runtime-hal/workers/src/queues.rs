@@ -183,6 +183,6 @@ mod tests {
 
     #[test]
     fn each_piece_is_done_once_before_its_job_has_finished() {
-        check(3, &[4, 2], 2);
+        check(3, &[4, 2], 1);
     }
 }

@@ -122,12 +122,11 @@ impl<const N: usize> SharedMemory<N> {
             Pattern::AllReduce(_) => group.size() > 2 || operation.bytes() > PAIR_FOLDS_WHOLE_BYTES,
             pattern => matches!(pattern, Pattern::Reduce { .. }),
         };
-        let staged_send = segment.offset_of(send).is_none().then(|| self.pool.copy_of(send)).transpose()?;
-        let staged_recv = (shares_the_fold && segment.offset_of(recv).is_none())
+        let staged_send = (!self.pool.can_lend(send)).then(|| self.pool.copy_of(send)).transpose()?;
+        let staged_recv = (shares_the_fold && !self.pool.can_lend(recv))
             .then(|| self.pool.allocate_for_peers(recv.len()))
             .transpose()?;
-        let offset_of =
-            |staged: &Option<Block>, buffer| segment.offset_of(staged.as_deref().unwrap_or(buffer)).unwrap_or_default();
+        let offset_of = |staged: &Option<Block>, buffer| segment.offset_of(staged.as_deref().unwrap_or(buffer));
         let ours: Offsets = [offset_of(&staged_send, send), offset_of(&staged_recv, recv)];
 
         let round = Round::new(&self.mailboxes, call, group, operation.pattern);

@@ -408,6 +408,13 @@ impl Pool {
             || lock(&self.0.state).overflows.iter().any(|overflow| overflow.surrounds(bytes, margin))
     }
 
+    /// Whether every rank of the host can reach these bytes, and a quarantine would keep them for one that is late.
+    #[inline]
+    pub(crate) fn can_lend(&self, bytes: &[u8]) -> bool {
+        let segment = &self.0.segment;
+        bytes.is_empty() || segment.surrounds(bytes, 0) || (segment.is_private() && self.surrounds(bytes, 0))
+    }
+
     /// A copy that every rank of the host can reach.
     pub fn copy_of(&self, bytes: &[u8]) -> Result<Block> {
         let mut block = self.allocate_for_peers(bytes.len())?;
@@ -465,5 +472,19 @@ impl Drop for Block {
             (Owner::ThisPool, false) => pool.free(&mut lock(&pool.0.state), Extent::Offsets(offsets)),
             (Owner::Overflow(address), _) => pool.free(&mut lock(&pool.0.state), Extent::Overflow(*address)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its owner frees other memory as soon as a collective fails, while a peer may still be reading it.
+    #[test]
+    fn threads_lend_only_what_a_quarantine_keeps() {
+        let pool = Pool::new(Arc::new(Segment::create(1, false).unwrap()), 0);
+        assert!(pool.can_lend(&pool.allocate(100).unwrap()));
+        assert!(pool.can_lend(&pool.overflow(100, Error::forked()).unwrap()));
+        assert!(!pool.can_lend(&[0; 100]));
     }
 }

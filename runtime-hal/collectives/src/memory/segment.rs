@@ -161,14 +161,14 @@ impl Segment {
         std::ptr::with_exposed_provenance_mut(start.wrapping_add(offset))
     }
 
-    /// `None` for memory that peers cannot reach.
+    /// For memory that [can be lent](super::Pool::can_lend).
     #[inline]
-    pub fn offset_of(&self, bytes: &[u8]) -> Option<usize> {
-        let offset = bytes.as_ptr().expose_provenance().wrapping_sub(self.at(0).addr());
-        if bytes.is_empty() { Some(0) } else { (offset < self.len() || self.is_private()).then_some(offset) }
+    pub fn offset_of(&self, bytes: &[u8]) -> usize {
+        if bytes.is_empty() { 0 } else { bytes.as_ptr().expose_provenance().wrapping_sub(self.at(0).addr()) }
     }
 
     /// Whether these bytes are in it, with `margin` more on each side.
+    #[inline]
     pub fn surrounds(&self, bytes: &[u8], margin: usize) -> bool {
         let offset = bytes.as_ptr().addr().wrapping_sub(self.at(0).addr());
         (margin..self.len()).contains(&offset) && offset + bytes.len() + margin <= self.len()

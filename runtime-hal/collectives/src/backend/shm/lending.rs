@@ -36,7 +36,7 @@ impl<const N: usize> Lending<'_, N> {
         work: impl FnOnce(&dyn Fn(usize) -> Buffers) -> Result<()>,
     ) -> Result<()> {
         let (segment, me, is_alone) = (self.mailboxes.segment(), self.group.position, self.group.size() == 1);
-        let needs_staging = |buffer: &[u8]| !is_alone && segment.offset_of(buffer).is_none();
+        let needs_staging = |buffer: &[u8]| !is_alone && !self.pool.can_lend(buffer);
         let staged_send = needs_staging(send).then(|| self.pool.copy_of(send)).transpose()?;
         let mut staged_recv = needs_staging(recv).then(|| self.pool.allocate_for_peers(recv.len())).transpose()?;
         let (operand, result) = (staged_send.as_deref().unwrap_or(send), staged_recv.as_deref_mut().unwrap_or(recv));
@@ -45,7 +45,7 @@ impl<const N: usize> Lending<'_, N> {
         if is_alone {
             return work(&|_| ours);
         }
-        let card: Card = [ours.operand, ours.result].map(|it| [segment.offset_of(it.bytes()).unwrap_or(0), it.len()]);
+        let card: Card = [ours.operand, ours.result].map(|it| [segment.offset_of(it.bytes()), it.len()]);
         // SAFETY: peers read the card only between the two meetings of a call.
         unsafe { self.mailboxes.board_of(self.group.members[me]).pin(bytemuck::bytes_of(&card)) };
         let buffers_of = |member| {
