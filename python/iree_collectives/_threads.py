@@ -9,6 +9,7 @@ import threading
 _NUMBERED = re.compile(r"(Thread|ThreadPoolExecutor|Dummy)-(\d+)(.*)")
 
 _own = threading.local()
+_naming = threading.Lock()
 # By kind: the numbers, in order, of the threads that have been named.
 _named: collections.defaultdict[str, list[int]] = collections.defaultdict(list)
 
@@ -19,7 +20,8 @@ def describe_current() -> tuple[str, int]:
     if (numbered := _kind_and_number(thread)) is None:
         return thread.name, threading.active_count()
     if not hasattr(_own, "name"):
-        _own.name = _name_among_its_kind(*numbered)
+        with _naming:
+            _own.name = _name_among_its_kind(*numbered)
     return _own.name, threading.active_count()
 
 
@@ -33,8 +35,16 @@ def _kind_and_number(thread: threading.Thread) -> tuple[str, int] | None:
 
 def _name_among_its_kind(kind: str, number: int) -> str:
     """It counts the older ones that have made calls or yet may, so that threads which race get different names."""
-    named, living = _named[kind], filter(None, map(_kind_and_number, threading.enumerate()))
-    yet_to_call = [it for its_kind, it in living if its_kind == kind and it < number and it not in named]
+    named, unfinished = _named[kind], filter(None, map(_kind_and_number, _unfinished_threads()))
+    yet_to_call = [it for its_kind, it in unfinished if its_kind == kind and it < number and it not in named]
     name = f"{kind} {bisect.bisect_left(named, number) + len(yet_to_call)}"
     bisect.insort(named, number)
     return name
+
+
+def _unfinished_threads() -> list[threading.Thread]:
+    """With those that have yet to start, which `threading.enumerate` leaves out: who starts first is a race."""
+    references = list(vars(threading)["_dangling"].data)
+    threads = filter(None, (reference() for reference in references))
+    unstarted = [thread for thread in threads if thread.ident is None]
+    return list({*unstarted, *threading.enumerate()})

@@ -19,10 +19,11 @@ process, ones = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0)), np.ones(2, "f4")
 def say(*words):
     os.write(1, (" ".join(map(str, words)) + "\\n").encode())
 
-def in_threads(*works):
+def in_threads(*works, pause=0):
     threads = [threading.Thread(target=work) for work in works]
     for thread in threads[::-1] if process else threads:
         thread.start()
+        time.sleep(pause)
     for thread in threads:
         thread.join()
 """
@@ -66,6 +67,14 @@ def test_threads_of_one_process_take_turns_on_a_module(script):
 def test_threads_with_a_session_each_keep_their_arrays_apart(script):
     lines = script(TWO_THREADS.format(callees="total.session(), total.session()")).stdout.splitlines()
     assert sorted(lines) == ["1 [2.0]", "1 [2.0]", "100 [200.0]", "100 [200.0]"]
+
+
+def test_threads_are_told_apart_in_whatever_order_they_start(script):
+    text = """
+        first, second = total.session(), total.session()
+        in_threads(lambda: say(first(ones)), lambda: say(second(100 * ones)), pause=0.3)
+    """
+    assert sorted(script(text).stdout.splitlines()) == ["[2.]", "[2.]", "[200.]", "[200.]"]
 
 
 def test_threads_that_share_a_module_across_processes_never_mix_their_arrays(script):

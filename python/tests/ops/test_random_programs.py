@@ -20,6 +20,7 @@ FIRST, COUNT = int(os.environ.get("FIRST_PROGRAM", 0)), int(os.environ.get("PROG
 HARD = [86, 505, 541, 677, 744, 804, 820, 885, 1020, 1026, 1078, 1473, 1783]
 CASES = [(kind, seed) for kind in KINDS for seed in seeds_of(kind, FIRST, COUNT)]
 CASES += [(ordinary, seed) for seed in HARD if not FIRST and seed >= COUNT]
+ON_THE_BACKEND, IN_A_PROCESS = COUNT // 4 + 1, 64
 
 
 def flags_for(seed):
@@ -55,11 +56,12 @@ def test_a_compiled_program_agrees_on_resident_arguments(kind, seed, x64):
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_programs_agree_on_the_backend(run, workers):
+@pytest.mark.parametrize("start", range(0, ON_THE_BACKEND, IN_A_PROCESS))
+def test_programs_agree_on_the_backend(run, start, workers):
     """These are other programs than those above, and the last line that is printed names the one that failed."""
-    count = COUNT // 4 + 1
+    count = min(IN_A_PROCESS, ON_THE_BACKEND - start)
     variables = {"IREE_COLLECTIVES_RANKS": "4", "IREE_COLLECTIVES_WORKERS": str(workers)}
-    first = FIRST + workers * COUNT
+    first = FIRST + workers * COUNT + start
     done = run("python", "-Wignore", random_cases.__file__, first, count, variables=variables, limit=240 + 20 * count)
     assert len(done.stdout.splitlines()) == sum(len(seeds_of(kind, first, count)) for kind in KINDS)
 
