@@ -7,6 +7,9 @@ mod memory;
 
 mod math;
 
+mod gamma;
+mod power;
+
 mod arithmetic;
 
 mod elements;

@@ -1,4 +1,4 @@
-//! What is done to single elements. The names and the meanings are StableHLO's.
+//! What is done to single elements. The names and the meanings are StableHLO's, or C's where it has no such op.
 
 use crate::element::Element;
 use std::cmp::Ordering;
@@ -15,13 +15,16 @@ pub enum ScalarOp {
     Ceil,
     Compare(Direction),
     Convert,
+    CopySign,
     Cosine,
     CountLeadingZeros,
+    Digamma,
     Divide,
     Exponential,
     ExponentialMinusOne,
     Floor,
     IsFinite,
+    Lgamma,
     Log,
     LogPlusOne,
     Logistic,
@@ -86,9 +89,10 @@ impl ScalarOp {
     pub fn cost(self) -> usize {
         use ScalarOp::*;
         match self {
-            Atan2 | Cbrt | Power | Remainder => 60,
+            Digamma | Lgamma | Power => 90,
+            Atan2 | Cbrt => 60,
             Cosine | Sine | Tan | Tanh | Log | LogPlusOne => 30,
-            Exponential | ExponentialMinusOne | Logistic => 20,
+            Exponential | ExponentialMinusOne | Logistic | Remainder => 20,
             Divide | Rsqrt | Sqrt | ReducePrecision { .. } => 6,
             _ => 1,
         }

@@ -30,6 +30,7 @@ use expansions::*;
 use manifest::Stored;
 use speed::*;
 
+pub use gamma::function_of as gamma_function;
 pub use kernel::{PLACEHOLDER as KERNEL_PLACEHOLDER, call_of as kernel_call_of};
 pub use origin::DROPS_WHOLE_WINDOWS;
 pub use product::loops_of as product_loops;
@@ -95,11 +96,11 @@ fn rewrite(module: &mut Module, rewrites: &[Rewrite]) -> Result {
 }
 
 /// Leaves only StableHLO's own ops, in functions without calls, on whole bytes.
-fn expand(module: &mut Module, has_kernels: bool) -> Result {
+fn expand(module: &mut Module, has_kernels: bool, gamma: Rewrite) -> Result {
     origin::mark_ops_from_jax(module.op());
     rewrite(
         module,
-        &[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE, hyperbolic::REWRITE, batch_norm::REWRITE],
+        &[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE, gamma, hyperbolic::REWRITE, batch_norm::REWRITE],
     )?;
     if has_kernels {
         rewrite(module, &[top_k::REWRITE])?;
@@ -111,7 +112,7 @@ fn expand(module: &mut Module, has_kernels: bool) -> Result {
 
 pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
     donations::record(module.op(), stored);
-    expand(module, true)?;
+    expand(module, true, gamma::AS_CALLS)?;
     rewrite(
         module,
         &[
@@ -143,7 +144,7 @@ pub fn before_conversion(module: &mut Module) -> Result {
         refusals::Origins::of(module.op()),
         Settings::get(module.op())?.targets.backends().iter().all(|it| *it == "llvm-cpu"),
     );
-    expand(module, has_kernels)?;
+    expand(module, has_kernels, gamma::AS_CHLO)?;
     rewrite(module, &[if has_kernels { WITH_KERNELS } else { &[] }, FOR_ANY_TARGET].concat())?;
     if has_kernels {
         rewrite(module, &[product::REWRITE])?;

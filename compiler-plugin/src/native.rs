@@ -4,8 +4,11 @@
 //! stays as it is, and goes through IREE's own pipeline.
 
 mod machine_code;
+mod real;
 mod shell;
 mod values;
+
+mod complex;
 
 mod arithmetic;
 mod calls;

@@ -2,7 +2,9 @@
 
 use super::{
     conversion::{convert, reduce_precision},
-    math,
+    gamma,
+    math::{self, floor, nearest_even},
+    power,
     writer::{Lanes, Scalar},
 };
 use crate::{
@@ -44,16 +46,19 @@ fn on_floats<'w>(op: ScalarOp, operands: &[Lanes<'w>]) -> Lanes<'w> {
         Abs => x.abs(),
         Add => x + y,
         Atan2 => math::atan2(x, y),
-        Cbrt => math::from_library(LibraryFunction::Cbrt, operands),
+        Cbrt => power::cube_root(x),
         Ceil => -floor(-x),
         Compare(Direction::Ne) => x.compare("une", y),
         Compare(direction) => x.compare(&format!("o{}", relation(direction)), y),
+        CopySign => x.with_sign_of(y),
         Cosine => math::circular(LibraryFunction::Cos, x),
+        Digamma => gamma::digamma(x),
         Divide => x / y,
         Exponential => math::exp(x),
         ExponentialMinusOne => math::expm1(x),
         Floor => floor(x),
         IsFinite => x.abs().compare("olt", x.float(f64::INFINITY)),
+        Lgamma => gamma::lgamma(x),
         Log => math::log(x),
         LogPlusOne => math::log1p(x),
         Logistic => math::logistic(x),
@@ -64,9 +69,9 @@ fn on_floats<'w>(op: ScalarOp, operands: &[Lanes<'w>]) -> Lanes<'w> {
         MultiplyAdd if x.scalar == Scalar::Float => math::from_library(LibraryFunction::SingleFma, operands),
         MultiplyAdd => math::from_library(LibraryFunction::DoubleFma, operands),
         Negate => -x,
-        Power => math::power(x, y, |it| nearest_even(it).compare("oeq", it)),
+        Power => power::power(x, y),
         ReducePrecision { exponent_bits, mantissa_bits } => reduce_precision(x, exponent_bits, mantissa_bits),
-        Remainder => math::from_library(LibraryFunction::Remainder, operands),
+        Remainder => math::remainder(x, y),
         RoundNearestAfz => {
             let below_half = if x.scalar == Scalar::Float { 0.5f32.next_down().into() } else { 0.5f64.next_down() };
             floor(x.abs() + x.float(below_half)).with_sign_of(x)
@@ -83,23 +88,6 @@ fn on_floats<'w>(op: ScalarOp, operands: &[Lanes<'w>]) -> Lanes<'w> {
         Tanh => math::tanh(x),
         other => unreachable!("{other:?} takes no floats"),
     }
-}
-
-/// Before SSE 4.1, LLVM would call a library for these two, and the code has none.
-fn nearest_even(x: Lanes) -> Lanes {
-    if x.writer.target.has("sse4.1") {
-        return x.intrinsic("roundeven", &[], "");
-    }
-    let ruler = x.float(2f64.powi(if x.scalar == Scalar::Float { 23 } else { 52 }));
-    x.abs().compare("olt", ruler).select((x.abs() + ruler - ruler).with_sign_of(x), x)
-}
-
-fn floor(x: Lanes) -> Lanes {
-    if x.writer.target.has("sse4.1") {
-        return x.intrinsic("floor", &[], "");
-    }
-    let nearest = nearest_even(x);
-    nearest.compare("ogt", x).select(nearest - x.float(1.0), nearest)
 }
 
 fn on_integers<'w>(op: ScalarOp, operands: &[Lanes<'w>], element: Element) -> Lanes<'w> {

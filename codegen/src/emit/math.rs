@@ -17,11 +17,11 @@ const FRAC_PI_2_REST: [f64; 2] = [6.123_233_995_736_766e-17, -1.497_384_904_859_
 const GREATEST_ANGLE: f64 = 1e5;
 
 /// The first for f32, and the second for f64.
-fn by_type<T>(x: Lanes, single: T, double: T) -> T {
+pub fn by_type<T>(x: Lanes, single: T, double: T) -> T {
     if x.scalar == Scalar::Float { single } else { double }
 }
 
-fn mantissa_bits(x: Lanes) -> usize {
+pub fn mantissa_bits(x: Lanes) -> usize {
     by_type(x, 23, 52)
 }
 
@@ -30,12 +30,12 @@ fn leading(number: f64, bits: u32) -> f64 {
     f64::from_bits(number.to_bits() & (u64::MAX << (53 - bits)))
 }
 
-fn inverse_factorial(n: usize) -> f64 {
+pub fn inverse_factorial(n: usize) -> f64 {
     1.0 / (1..=n).map(|factor| factor as f64).product::<f64>()
 }
 
 /// Terms are paired level by level, which takes fewer dependent steps than Horner's rule.
-fn polynomial(x: Lanes, coefficients: impl Iterator<Item = f64>) -> Lanes {
+pub fn polynomial(x: Lanes, coefficients: impl Iterator<Item = f64>) -> Lanes {
     let (mut terms, mut power) = (Vec::from_iter(coefficients.map(|it| x.float(it))), x);
     while terms.len() > 1 {
         terms =
@@ -46,7 +46,7 @@ fn polynomial(x: Lanes, coefficients: impl Iterator<Item = f64>) -> Lanes {
 }
 
 /// The integer that is nearest to `x * factor`, which must be small: as a float, and in the low bits of an integer.
-fn nearest_multiple(x: Lanes, factor: f64) -> [Lanes; 2] {
+pub fn nearest_multiple(x: Lanes, factor: f64) -> [Lanes; 2] {
     let ruler = x.float(1.5 * 2f64.powi(mantissa_bits(x) as i32));
     let shifted = x.multiply_add(x.float(factor), ruler);
     [shifted - ruler, shifted.to_bits() - ruler.to_bits()]
@@ -64,7 +64,7 @@ fn bounded(x: Lanes, least: f64, greatest: f64) -> Lanes {
     x.compare("ogt", x.float(greatest)).select(x.float(greatest), x)
 }
 
-fn parts_of_ln_2(x: Lanes) -> [f64; 2] {
+pub fn parts_of_ln_2(x: Lanes) -> [f64; 2] {
     let high = leading(LN_2, by_type(x, 12, 32));
     [high, LN_2 - high + LN_2_REST]
 }
@@ -76,12 +76,21 @@ fn split_exponential(x: Lanes) -> [Lanes; 2] {
     [exponent, (rest * rest).multiply_add(polynomial(rest, (2..=by_type(x, 7, 13)).map(inverse_factorial)), rest)]
 }
 
-pub fn exp(x: Lanes) -> Lanes {
-    let [exponent, fraction] = split_exponential(bounded(x, by_type(x, -104.0, -746.0), by_type(x, 89.0, 710.0)));
-    // The scale has two factors, so that the ends of the range overflow and underflow as they should.
+/// Past the ends of this range, `exp` is 0 and infinite.
+pub fn within_exponents(x: Lanes) -> Lanes {
+    bounded(x, by_type(x, -104.0, -746.0), by_type(x, 89.0, 710.0))
+}
+
+/// Two factors of `2^exponent`, so that the ends of the range overflow and underflow as they should.
+pub fn scales<'w>(exponent: Lanes<'w>, like: Lanes<'w>) -> [Lanes<'w>; 2] {
     let half = exponent.shift("ashr", 1);
-    let first = power_of_two(half, x);
-    fraction.multiply_add(first, first) * power_of_two(exponent - half, x)
+    [power_of_two(half, like), power_of_two(exponent - half, like)]
+}
+
+pub fn exp(x: Lanes) -> Lanes {
+    let [exponent, fraction] = split_exponential(within_exponents(x));
+    let [first, second] = scales(exponent, x);
+    fraction.multiply_add(first, first) * second
 }
 
 pub fn expm1(x: Lanes) -> Lanes {
@@ -104,22 +113,30 @@ pub fn logistic(x: Lanes) -> Lanes {
     x.float(1.0) / (x.float(1.0) + exp(-x))
 }
 
-/// A subnormal counts as zero.
-pub fn log(x: Lanes) -> Lanes {
+/// `k` and `f` for which a positive `x = 2^k (1 + f)`, with `1 + f` between the roots of 1/2 and 2.
+pub fn split_logarithm(x: Lanes) -> [Lanes; 2] {
     let (bits, root) = (mantissa_bits(x), x.float(FRAC_1_SQRT_2).to_bits());
     let above_root = x.to_bits() - root;
     let exponent = above_root.shift("ashr", bits).resize(I32, true).cast("sitofp", x.scalar);
-    let fraction = ((above_root & above_root.integer((1 << bits) - 1)) + root).cast("bitcast", x.scalar) - x.float(1.0);
+    [exponent, ((above_root & above_root.integer((1 << bits) - 1)) + root).cast("bitcast", x.scalar) - x.float(1.0)]
+}
+
+/// The logarithm of any `x`, given that of a positive and finite one. A subnormal counts as zero.
+pub fn logarithm_or_limit<'w>(x: Lanes<'w>, ordinary: Lanes<'w>) -> Lanes<'w> {
+    let least = x.float(by_type(x, f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
+    let below = x.compare("ogt", -least).select(x.float(f64::NEG_INFINITY), x.float(f64::NAN));
+    x.compare("olt", least).select(below, x.compare("olt", x.float(f64::INFINITY)).select(ordinary, x))
+}
+
+pub fn log(x: Lanes) -> Lanes {
+    let [exponent, fraction] = split_logarithm(x);
     // log(1 + f) = 2 atanh(s) = f - s (f - 2 s² / 3 - …), with s = f / (2 + f).
     let ratio = fraction / (fraction + x.float(2.0));
     let (square, [high, low]) = (ratio * ratio, parts_of_ln_2(x));
     let series = polynomial(square, (1..=by_type(x, 4, 10)).map(|n| 2.0 / f64::from(2 * n + 1)));
     let small =
         ratio.multiply_add(square.multiply_add(series, -fraction), exponent.multiply_add(x.float(low), fraction));
-    let result = exponent.multiply_add(x.float(high), small);
-    let least = x.float(by_type(x, f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
-    let below = x.compare("ogt", -least).select(x.float(f64::NEG_INFINITY), x.float(f64::NAN));
-    x.compare("olt", least).select(below, x.compare("olt", x.float(f64::INFINITY)).select(result, x))
+    logarithm_or_limit(x, exponent.multiply_add(x.float(high), small))
 }
 
 pub fn log1p(x: Lanes) -> Lanes {
@@ -151,16 +168,13 @@ pub fn circular(function: LibraryFunction, x: Lanes) -> Lanes {
         let value = (quadrant & quadrant.integer(1)).compare("eq", quadrant.integer(0)).select(sine, cosine);
         (value.to_bits() ^ (quadrant & quadrant.integer(2)).shift("shl", 62)).cast("bitcast", Scalar::Double)
     };
-    let result = x.writer.variable(x.scalar, x.count);
     let exact = match function {
         LibraryFunction::Sin => turned(0),
         LibraryFunction::Cos => turned(1),
         _ => turned(0) / turned(1),
     };
-    result.set(exact.cast("fptrunc", x.scalar));
     let is_large = x.abs().compare("ogt", x.float(GREATEST_ANGLE));
-    x.writer.only_if(is_large.any(), || result.set(is_large.select(from_library(function, &[x]), result.get())));
-    result.get()
+    unless_rare(exact.cast("fptrunc", x.scalar), is_large, || from_library(function, &[x]))
 }
 
 pub fn atan2<'w>(y: Lanes<'w>, x: Lanes<'w>) -> Lanes<'w> {
@@ -183,19 +197,47 @@ pub fn atan2<'w>(y: Lanes<'w>, x: Lanes<'w>) -> Lanes<'w> {
     x.to_bits().compare("slt", x.to_bits().integer(0)).select(x.float(PI) - angle, angle).with_sign_of(y)
 }
 
-/// `is_whole` says whether a float is an integer.
-pub fn power<'w>(x: Lanes<'w>, y: Lanes<'w>, is_whole: impl Fn(Lanes<'w>) -> Lanes<'w>) -> Lanes<'w> {
-    if x.scalar == Scalar::Double {
-        return from_library(LibraryFunction::Power, &[x, y]);
+pub fn remainder<'w>(x: Lanes<'w>, y: Lanes<'w>) -> Lanes<'w> {
+    let library = || from_library(LibraryFunction::Remainder, &[x, y]);
+    if !x.writer.target.has("fma") {
+        return library();
     }
-    let [base, exponent] = [x.abs(), y].map(|it| it.cast("fpext", Scalar::Double));
-    let is_one = x.abs().compare("oeq", x.float(1.0)) & y.compare("ord", y);
-    let size = is_one.select(x.float(1.0), exp(log(base) * exponent).cast("fptrunc", x.scalar));
-    let is_odd = is_whole(y) & (is_whole(y * y.float(0.5)) ^ x.writer.constant(Scalar::Integer(1), 1));
-    let signed = is_odd.select(size.with_sign_of(x), size);
-    let is_negative = x.compare("olt", x.float(0.0)) & x.compare("ogt", x.float(f64::NEG_INFINITY));
-    let real = is_negative.select(is_whole(y).select(signed, x.float(f64::NAN)), signed);
-    (y.compare("oeq", y.float(0.0)) | x.compare("oeq", x.float(1.0))).select(x.float(1.0), real)
+    // A whole quotient is the right one or the next, and with either the rest is exact.
+    let (size, divisor) = (x.abs(), y.abs());
+    let quotient = floor(size / divisor);
+    let rest = (-quotient).multiply_add(divisor, size);
+    let rest = rest.compare("olt", x.float(0.0)).select(rest + divisor, rest).with_sign_of(x);
+    // Below this, a rest could be subnormal.
+    let least_divisor = x.float(2f64.powi(by_type(x, -100, -960)));
+    let is_rare = quotient.compare("uge", x.float(2f64.powi(mantissa_bits(x) as i32)))
+        | divisor.compare("olt", least_divisor)
+        | divisor.compare("oeq", x.float(f64::INFINITY));
+    unless_rare(rest, is_rare, library)
+}
+
+/// Before SSE 4.1, LLVM would call a library for these two, and the code has none.
+pub fn nearest_even(x: Lanes) -> Lanes {
+    if x.writer.target.has("sse4.1") {
+        return x.intrinsic("roundeven", &[], "");
+    }
+    let ruler = x.float(2f64.powi(mantissa_bits(x) as i32));
+    x.abs().compare("olt", ruler).select((x.abs() + ruler - ruler).with_sign_of(x), x)
+}
+
+pub fn floor(x: Lanes) -> Lanes {
+    if x.writer.target.has("sse4.1") {
+        return x.intrinsic("floor", &[], "");
+    }
+    let nearest = nearest_even(x);
+    nearest.compare("ogt", x).select(nearest - x.float(1.0), nearest)
+}
+
+/// `usual`, but `rare` in the lanes of `is_rare`. That is computed only if there are any.
+pub fn unless_rare<'w>(usual: Lanes<'w>, is_rare: Lanes<'w>, rare: impl FnOnce() -> Lanes<'w>) -> Lanes<'w> {
+    let result = usual.writer.variable(usual.scalar, usual.count);
+    result.set(usual);
+    usual.writer.only_if(is_rare.any(), || result.set(is_rare.select(rare(), usual)));
+    result.get()
 }
 
 pub fn from_library<'w>(function: LibraryFunction, arguments: &[Lanes<'w>]) -> Lanes<'w> {

@@ -72,9 +72,11 @@ fn takes(op: ScalarOp, operands: &[Element], result: Element) -> bool {
         Cbrt
         | Ceil
         | Cosine
+        | Digamma
         | Exponential
         | ExponentialMinusOne
         | Floor
+        | Lgamma
         | Log
         | LogPlusOne
         | Logistic
@@ -86,7 +88,7 @@ fn takes(op: ScalarOp, operands: &[Element], result: Element) -> bool {
         | Sqrt
         | Tan
         | Tanh => are_like_result(1) && result.is_float(),
-        Atan2 | Power => are_like_result(2) && result.is_float(),
+        Atan2 | CopySign | Power => are_like_result(2) && result.is_float(),
         MultiplyAdd => are_like_result(3) && result.is_float(),
     }
 }

@@ -8,6 +8,7 @@ pub mod composite;
 pub mod convolution;
 pub mod dot;
 pub mod fft;
+pub mod gamma;
 pub mod hyperbolic;
 pub mod integer_power;
 pub mod lapack;

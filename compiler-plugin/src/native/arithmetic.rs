@@ -1,7 +1,8 @@
-//! Elementwise ops. Those on complex numbers become ops on their parts, or calls of a kernel.
+//! Elementwise ops. Those on complex numbers become ops on their parts.
 
 use super::{
-    calls,
+    complex,
+    real::Real,
     values::{Described, Parts, pack},
 };
 use crate::ir::Op;
@@ -12,9 +13,8 @@ use codegen::{
     ScalarOp::{self, *},
     Value,
 };
-use manifest::MathFunction;
 
-const PLAIN: [(&str, ScalarOp); 38] = [
+const PLAIN: [(&str, ScalarOp); 40] = [
     ("abs", Abs),
     ("add", Add),
     ("and", And),
@@ -23,11 +23,13 @@ const PLAIN: [(&str, ScalarOp); 38] = [
     ("ceil", Ceil),
     ("cosine", Cosine),
     ("count_leading_zeros", CountLeadingZeros),
+    ("digamma", Digamma),
     ("divide", Divide),
     ("exponential", Exponential),
     ("exponential_minus_one", ExponentialMinusOne),
     ("floor", Floor),
     ("is_finite", IsFinite),
+    ("lgamma", Lgamma),
     ("log", Log),
     ("log_plus_one", LogPlusOne),
     ("logistic", Logistic),
@@ -54,6 +56,8 @@ const PLAIN: [(&str, ScalarOp); 38] = [
     ("tanh", Tanh),
     ("xor", Xor),
 ];
+/// Up to here, multiplications are accurate enough for a power.
+const GREATEST_PLAIN_EXPONENT: f64 = 8.0;
 const DIRECTIONS: [(&str, Direction); 6] = [("EQ", Eq), ("NE", Ne), ("LT", Lt), ("LE", Le), ("GT", Gt), ("GE", Ge)];
 
 /// `name` is without the dialect.
@@ -159,37 +163,11 @@ fn arithmetic(builder: &mut Builder, op: ScalarOp, operands: &[Parts]) -> Option
     if x.len() == 1 {
         return Some(vec![if op == Power { power(builder, x[0], y[0])? } else { builder.apply(op, &part(0)) }]);
     }
-    let function = match op {
-        Add | Subtract | Negate => return Some((0..2).map(|it| builder.apply(op, &part(it))).collect()),
-        Multiply => {
-            let [real, both, first, second] =
-                [[0, 0], [1, 1], [0, 1], [1, 0]].map(|[a, b]| builder.apply(Multiply, &[x[a], y[b]]));
-            return Some(vec![builder.apply(Subtract, &[real, both]), builder.apply(Add, &[first, second])]);
-        }
-        Maximum | Minimum => {
-            let keeps = compare(builder, if op == Maximum { Ge } else { Le }, x, y);
-            return Some(select(builder, keeps, x, y));
-        }
-        Abs => MathFunction::Abs,
-        Atan2 => MathFunction::Atan2,
-        Cbrt => MathFunction::Cbrt,
-        Cosine => MathFunction::Cos,
-        Divide => MathFunction::Divide,
-        Exponential => MathFunction::Exp,
-        ExponentialMinusOne => MathFunction::Expm1,
-        Log => MathFunction::Log,
-        LogPlusOne => MathFunction::Log1p,
-        Logistic => MathFunction::Logistic,
-        Power => MathFunction::Power,
-        Rsqrt => MathFunction::Rsqrt,
-        Sign => MathFunction::Sign,
-        Sine => MathFunction::Sin,
-        Sqrt => MathFunction::Sqrt,
-        Tan => MathFunction::Tan,
-        Tanh => MathFunction::Tanh,
-        _ => return None,
-    };
-    calls::complex_function(builder, function, operands)
+    if matches!(op, Maximum | Minimum) {
+        let keeps = compare(builder, if op == Maximum { Ge } else { Le }, x, y);
+        return Some(select(builder, keeps, x, y));
+    }
+    Real::compute(builder, &[x[0], x[1], y[0], y[1]], |[a, b, c, d]| complex::apply(op, [a, b], [c, d]))
 }
 
 /// Of floats. A rewrite has taken those of integers.
@@ -199,13 +177,25 @@ fn power(builder: &mut Builder, x: Value, y: Value) -> Option<Value> {
         Element::F64 => Some(f64::from_bits(bits)),
         _ => None,
     });
-    Some(match exponent {
-        Some(1.0) => x,
-        Some(2.0) => builder.apply(Multiply, &[x, x]),
-        Some(-1.0) => {
-            let one = builder.number(builder[x].element, 1.0);
-            builder.apply(Divide, &[one, x])
-        }
-        _ => builder[x].element.is_float().then(|| builder.apply(Power, &[x, y]))?,
-    })
+    match exponent.filter(|it: &f64| (2.0 * it).fract() == 0.0 && (0.5..=GREATEST_PLAIN_EXPONENT).contains(&it.abs())) {
+        Some(exponent) => Real::compute(builder, &[x], |[x]| Some(vec![plain_power(x, exponent)]))?.pop(),
+        None => builder[x].element.is_float().then(|| builder.apply(Power, &[x, y])),
+    }
+}
+
+/// The exponent is a multiple of a half.
+fn plain_power(x: Real, exponent: f64) -> Real {
+    if exponent < 0.0 {
+        x.number(1.0) / plain_power(x, -exponent)
+    } else if exponent == 0.5 {
+        // A power of -0 or of minus infinity is positive, unlike its root.
+        x.is(Eq, f64::NEG_INFINITY).select(x, x.unary(Sqrt)).abs()
+    } else if exponent.fract() != 0.0 {
+        plain_power(x.abs(), exponent.trunc()) * plain_power(x, 0.5)
+    } else if exponent == 1.0 {
+        x
+    } else {
+        let half = (exponent / 2.0).floor();
+        plain_power(x, exponent - half) * plain_power(x, half)
+    }
 }

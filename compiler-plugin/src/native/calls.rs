@@ -6,9 +6,9 @@ use crate::{
     legalize,
     placeholder::{Exchange, Placeholder, wire_scalar},
 };
-use codegen::{Builder, Element};
+use codegen::Builder;
 use manifest::{
-    ElementType, Kernel, KernelCall, MathFunction, TensorType,
+    TensorType,
     native::{Transfer, Work},
 };
 
@@ -36,25 +36,6 @@ pub fn foreign(builder: &mut Builder, op: Op, operands: &[Parts], results: &[Des
         has_effects: op.flag("has_side_effect"),
     };
     Some(call(builder, work, operands, results))
-}
-
-pub fn complex_function(builder: &mut Builder, function: MathFunction, operands: &[Parts]) -> Option<Parts> {
-    let part = operands.iter().flatten().map(|it| builder[*it].clone()).max_by_key(|it| it.shape.len())?;
-    let operands =
-        Vec::from_iter(operands.iter().map(|parts| parts.iter().map(|it| builder.spread(*it, &part.shape)).collect()));
-    let [real, complex] = match part.element {
-        Element::F32 => [ElementType::F32, ElementType::Complex64],
-        _ => [ElementType::F64, ElementType::Complex128],
-    };
-    let is_complex = function != MathFunction::Abs;
-    let described = KernelCall {
-        kernel: Kernel::Math(function),
-        operands: vec![TensorType::new(complex, &part.shape); operands.len()],
-        results: vec![TensorType::new(if is_complex { complex } else { real }, &part.shape)],
-        batch_axes: Some(part.shape.len()),
-        shared_operand: None,
-    };
-    call(builder, Work::Kernel(described), &operands, &[Described { part, is_complex }]).pop()
 }
 
 pub fn placeholder(builder: &mut Builder, op: Op, operands: &[Parts], results: &[Described]) -> Option<Vec<Parts>> {

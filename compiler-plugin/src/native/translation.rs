@@ -100,7 +100,10 @@ impl Translator<'_> {
             legalize::KERNEL_PLACEHOLDER => calls::kernel(builder, op, operands, results)?.concat(),
             legalize::SEED => calls::call(builder, Work::Seed, operands, results).concat(),
             placeholder::NAME => calls::placeholder(builder, op, operands, results)?.concat(),
-            "stablehlo.custom_call" => calls::foreign(builder, op, operands, results)?.concat(),
+            "stablehlo.custom_call" => match legalize::gamma_function(op) {
+                Some(name) => arithmetic::translate(builder, op, name, operands, &results[0])?,
+                None => calls::foreign(builder, op, operands, results)?.concat(),
+            },
             "stablehlo.tuple" => operands.concat(),
             "stablehlo.get_tuple_element" => {
                 let tuple = TupleType::try_from(op.operand(0).r#type()).ok()?;

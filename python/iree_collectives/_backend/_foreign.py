@@ -26,6 +26,8 @@ _ARRAYS = {
     ir.DenseF32ArrayAttr: "f32",
     ir.DenseF64ArrayAttr: "f64",
 }
+# JAX's own calls for which the compiler has vector code.
+_COMPILED = {"cpu_lgamma_ffi", "cpu_digamma_ffi"}
 
 # A string; a dictionary; or an element type, whether it is an array, and the bytes.
 Attribute = bytes | dict[str, "Attribute"] | tuple[str, bool, bytes]
@@ -37,7 +39,7 @@ def targets_of(ops: Ops) -> dict[str, bool]:
     """Those that are registered, each with whether it can be called directly."""
     names = sorted(
         name
-        for name in ops.call_targets() - _callbacks.TARGETS
+        for name in ops.call_targets() - _callbacks.TARGETS - _COMPILED
         if _lapack.CHOOSES.match(name) or not name.startswith(_lapack.PREFIX)
     )
     registered = _jax_internals.registered_targets("Host") if names else {}

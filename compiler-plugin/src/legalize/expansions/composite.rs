@@ -11,7 +11,7 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
         return Some(builder.op("chlo.top_k", &op.operands()).attr_value("k", k).tensors(&op.result_types()));
     }
     // Its decomposition loses digits.
-    if let Some(name @ ("chlo.sinh" | "chlo.cosh")) = op.string("name") {
+    if let Some(name @ ("chlo.sinh" | "chlo.cosh" | "chlo.lgamma" | "chlo.digamma")) = op.string("name") {
         return Some(builder.op(name, &op.operands()).tensors(&op.result_types()));
     }
     let callee = op.attribute("decomposition")?;
