@@ -56,8 +56,7 @@ impl Prepared {
         let shares_items = is_uneven
             && cycles / most_shares as u64 >= FEWEST_CYCLES_IN_A_SHARED_ITEM
             && match call.kernel {
-                Kernel::Sort(_) | Kernel::Scan { .. } => true,
-                Kernel::Fourier { .. } => self.shapes[0].len() > call.batch_axes.unwrap_or(0) + 1,
+                Kernel::Sort(_) | Kernel::Scan { .. } | Kernel::Fourier { .. } => true,
                 Kernel::Linalg(routine) => linalg::shares_a_matrix(routine),
                 _ => false,
             };

@@ -1,19 +1,25 @@
 //! Discrete Fourier transforms of any length and rank, an axis at a time.
 
+mod long;
+
 use crate::{
+    scratch::Scratch,
     strips::strips,
     tensor::{Operand, Output},
 };
 use bytemuck::Pod;
+use long::is_long;
 use manifest::ElementType;
 use num_complex::Complex;
 use realfft::RealFftPlanner;
-use rustfft::{FftDirection, FftNum, FftPlanner};
-use std::{cell::RefCell, thread::LocalKey};
+use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
+use std::{cell::RefCell, sync::Arc, thread::LocalKey};
 use workers::Workers;
 
 /// For one element, along one axis.
 const CYCLES: u64 = 8;
+/// Short rows are copied together.
+const ELEMENTS_AT_ONCE: usize = 512;
 const LANES_AT_ONCE: usize = 16;
 
 /// They keep their twiddle factors, which cost more than a transform.
@@ -47,48 +53,61 @@ fn cycles_for<T>(data: &[T]) -> u64 {
     CYCLES * data.len() as u64
 }
 
-fn divide<T: FftNum>(parts: &mut [T], count: T) {
-    parts.iter_mut().for_each(|part| *part = *part / count);
+fn scale<T: FftNum>(parts: &mut [T], factor: T) {
+    parts.iter_mut().for_each(|part| *part = *part * factor);
 }
 
 impl<T: FftNum + Pod> Transform<'_, T> {
     fn run(&self, operand: &Operand, result: &mut Output) {
         let is_real = |element: ElementType| element.bytes() == size_of::<T>();
         let (shape, last) = (result.shape, result.shape.len() - 1);
-        let count = T::from_usize(shape[1..].iter().product()).expect("a float takes any count");
+        let share = T::one() / T::from_usize(shape[1..].iter().product()).expect("a float takes any count");
         if is_real(operand.element) {
             self.real_rows(operand.values(), result.values(), operand.shape[last]);
             self.outer_axes(result.values(), shape);
         } else if is_real(result.element) && last == 1 {
-            self.rows_to_real(operand.values(), result.values(), shape[last], count);
+            self.rows_to_real(operand.values(), result.values(), shape[last], share);
         } else if is_real(result.element) {
             let given = operand.values::<Complex<T>>();
-            let mut halves = bytemuck::zeroed_vec::<Complex<T>>(given.len());
+            let mut halves = Scratch::<Complex<T>>::new(given.len());
             self.workers.share_rows(&mut halves, 1, given.len() as u64, |first, run| {
                 run.copy_from_slice(&given[first..][..run.len()])
             });
             self.outer_axes(&mut halves, operand.shape);
-            self.rows_to_real(&halves, result.values(), shape[last], count);
+            self.rows_to_real(&halves, result.values(), shape[last], share);
         } else {
-            let divisor = (self.direction == FftDirection::Inverse).then_some(count);
-            self.complex_rows(operand.values(), result.values(), shape[last], divisor);
+            let factor = (self.direction == FftDirection::Inverse).then_some(share);
+            self.complex_rows(operand.values(), result.values(), shape[last], factor);
             self.outer_axes(result.values(), shape);
         }
     }
 
-    fn complex_rows(&self, given: &[Complex<T>], wanted: &mut [Complex<T>], length: usize, divisor: Option<T>) {
-        let fft = self.planners.with_borrow_mut(|it| it.0.plan_fft(length, self.direction));
+    fn complex_rows(&self, given: &[Complex<T>], wanted: &mut [Complex<T>], length: usize, factor: Option<T>) {
+        if is_long(length) {
+            let rows = given.chunks_exact(length).zip(wanted.chunks_exact_mut(length));
+            return rows.for_each(|(given, wanted)| self.long_row(|at| given[at], wanted, factor.unwrap_or(T::one())));
+        }
+        let (fft, run) = (self.plan(length), ELEMENTS_AT_ONCE.next_multiple_of(length));
         self.workers.share_rows(wanted, length, cycles_for(given), |first, rows| {
             let mut scratch = vec![Complex::from(T::zero()); fft.get_inplace_scratch_len()];
-            for (row, given) in rows.chunks_exact_mut(length).zip(given[first * length..].chunks_exact(length)) {
-                row.copy_from_slice(given);
-                fft.process_with_scratch(row, &mut scratch);
-                divisor.into_iter().for_each(|count| divide(bytemuck::cast_slice_mut(row), count));
+            for (rows, given) in rows.chunks_mut(run).zip(given[first * length..].chunks(run)) {
+                rows.copy_from_slice(&given[..rows.len()]);
+                // The library has other code for a pair of short rows, and a row's bits must not depend on its place.
+                rows.chunks_exact_mut(length).for_each(|row| fft.process_with_scratch(row, &mut scratch));
+                factor.into_iter().for_each(|factor| scale(bytemuck::cast_slice_mut(rows), factor));
             }
         });
     }
 
+    fn plan(&self, length: usize) -> Arc<dyn Fft<T>> {
+        self.planners.with_borrow_mut(|it| it.0.plan_fft(length, self.direction))
+    }
+
     fn real_rows(&self, given: &[T], halves: &mut [Complex<T>], length: usize) {
+        if length.is_multiple_of(2) && is_long(length / 2) {
+            let rows = given.chunks_exact(length).zip(halves.chunks_exact_mut(length / 2 + 1));
+            return rows.for_each(|(given, half)| self.long_real_row(given, half));
+        }
         let fft = self.planners.with_borrow_mut(|it| it.1.plan_fft_forward(length));
         self.workers.share_rows(halves, fft.complex_len(), cycles_for(given), |first, rows| {
             let (mut signal, mut scratch) = (fft.make_input_vec(), fft.make_scratch_vec());
@@ -101,7 +120,11 @@ impl<T: FftNum + Pod> Transform<'_, T> {
         });
     }
 
-    fn rows_to_real(&self, halves: &[Complex<T>], wanted: &mut [T], length: usize, count: T) {
+    fn rows_to_real(&self, halves: &[Complex<T>], wanted: &mut [T], length: usize, factor: T) {
+        if length.is_multiple_of(2) && is_long(length / 2) {
+            let rows = halves.chunks_exact(length / 2 + 1).zip(wanted.chunks_exact_mut(length));
+            return rows.for_each(|(half, wanted)| self.long_row_to_real(half, wanted, factor));
+        }
         let fft = self.planners.with_borrow_mut(|it| it.1.plan_fft_inverse(length));
         self.workers.share_rows(wanted, length, cycles_for(halves), |first, rows| {
             let (mut half, mut scratch) = (fft.make_input_vec(), fft.make_scratch_vec());
@@ -114,7 +137,7 @@ impl<T: FftNum + Pod> Transform<'_, T> {
                     half[length / 2].im = T::zero();
                 }
                 fft.process_with_scratch(&mut half, row, &mut scratch).expect("the lengths are the plan's");
-                divide(row, count);
+                scale(row, factor);
             }
         });
     }
@@ -126,8 +149,7 @@ impl<T: FftNum + Pod> Transform<'_, T> {
 
     /// Along the middle axis of `[_, length, lanes]`.
     fn columns(&self, data: &mut [Complex<T>], length: usize, lanes: usize) {
-        let (fft, cycles) =
-            (self.planners.with_borrow_mut(|it| it.0.plan_fft(length, self.direction)), cycles_for(data));
+        let (fft, cycles) = (self.plan(length), cycles_for(data));
         self.workers.share_rows(&mut strips(data, [length, lanes], LANES_AT_ONCE), 1, cycles, |_, strips| {
             // Lines that are a power of two apart would evict each other.
             let (zero, apart) = (Complex::from(T::zero()), length + LANES_AT_ONCE / 2);

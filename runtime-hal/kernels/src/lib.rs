@@ -16,9 +16,11 @@ mod linalg;
 mod math;
 mod number;
 mod scan;
+mod scratch;
 mod sort;
 mod strips;
 mod tensor;
+mod vectors;
 mod windows;
 
 #[expect(unsafe_code)]

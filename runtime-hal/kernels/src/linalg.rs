@@ -1,70 +1,82 @@
 //! The LAPACK routines that jaxlib calls, with their results and their `info` codes.
 //!
-//! All but small QRs and solves are computed in double precision. faer does the products, the triangular solves, and
-//! the spectral decompositions. LU and Householder QR are written here, because JAX shows their
-//! packed forms and their behaviour on singular input, in which faer differs from LAPACK.
+//! faer does the matrix products, and the spectral decompositions, in double precision. The other factorizations are
+//! written here, in their operands' own precision: JAX shows their packed forms and their behaviour on singular input, in
+//! which faer differs from LAPACK, and faer's bits depend on the number of threads.
+
+// Each paragraph imports only from those above it.
+mod field;
 
 mod blocked;
-mod householder;
 mod problem;
-mod schur;
+mod tridiagonal;
+
+mod reflectors;
+mod triangular;
+
+mod cholesky;
+mod householder;
+mod lu;
 mod small;
-mod small_qr;
-mod solve;
+
+mod schur;
+
 mod spectral;
 
 use crate::tensor::{Operand, Output};
-use manifest::{ElementType, Routine};
-use num_complex::Complex64;
-use problem::{Field, Problem};
+use field::{Double, Field, with_field};
+use manifest::Routine;
+use problem::{Columns, Problem};
 use subnormals::keeping_subnormals;
-use workers::{BYTES_COPIED_IN_A_CYCLE, Workers};
+use triangular::Triangle;
+use workers::Workers;
 
 /// Whether several workers can do the routine for one matrix.
 pub fn shares_a_matrix(routine: Routine) -> bool {
-    matches!(routine, Routine::Potrf { .. } | Routine::Getrf | Routine::Trsm { .. })
+    use Routine::*;
+    matches!(routine, Potrf { .. } | Getrf | Trsm { .. } | Geqrf | Orgqr | Ormqr { .. })
 }
 
 pub fn run(routine: Routine, operands: &[Operand], results: &mut [Output], workers: Workers) {
-    // Changing the mode would take as long as a small solve.
-    if !small::run(routine, operands, results) {
-        keeping_subnormals(|| run_each(routine, operands, results, workers));
+    let mut run = || {
+        if !small::run(routine, operands, results) {
+            with_field!(operands[0].element, T => run_each::<T>(routine, operands, results, workers))
+        }
+    };
+    // Factorizations and solves flush subnormals, as JAX's do. An iteration counts on them to converge.
+    match routine {
+        Routine::Syevd { .. } | Routine::Geev { .. } | Routine::Gees | Routine::Gesdd { .. } => keeping_subnormals(run),
+        _ => run(),
     }
 }
 
-fn run_each(routine: Routine, operands: &[Operand], results: &mut [Output], workers: Workers) {
-    for Output { bytes, .. } in &mut *results {
-        let cycles = (bytes.len() / BYTES_COPIED_IN_A_CYCLE) as u64;
-        workers.share_rows(bytes, 1, cycles, |_, run| run.fill(0));
+fn run_each<T: Field<Wide: Double>>(routine: Routine, operands: &[Operand], results: &mut [Output], workers: Workers) {
+    if routine == Routine::Gtsv {
+        return tridiagonal::solve::<T>(operands, results);
     }
+    // Those routines always write the whole of their first result.
+    let unwritten = usize::from(shares_a_matrix(routine));
+    results[unwritten..].iter_mut().for_each(|result| result.bytes.fill(0));
+    let mut rooms = [Columns::<T>::new(), Columns::new()];
     for index in 0..operands[0].shape[0] {
         let problem = &mut Problem { operands, results, index, workers };
-        let is_small = (1..=small_qr::MAX_REFLECTORS).contains(operands[0].shape[1..].iter().min().unwrap_or(&0));
-        match operands[0].element {
-            ElementType::F32 if routine == Routine::Geqrf && is_small => small_qr::qr(problem),
-            ElementType::F32 | ElementType::F64 => run_one::<f64>(routine, problem),
-            _ => run_one::<Complex64>(routine, problem),
+        match routine {
+            Routine::Potrf { lower } => cholesky::cholesky::<T>(problem, lower),
+            Routine::Getrf => lu::lu(problem, &mut rooms[0]),
+            Routine::Trsm { left, lower, transpose, conjugate, unit_diagonal } => {
+                triangular::solve::<T>(problem, Triangle { left, lower, transpose, conjugate, unit_diagonal })
+            }
+            Routine::Gtsv => unreachable!("it takes a whole batch"),
+            Routine::Geqrf => householder::qr(problem, &mut rooms[0]),
+            Routine::Orgqr => householder::form_q(problem, &mut rooms),
+            Routine::Ormqr { left, adjoint } => householder::multiply_by_q::<T>(problem, left, adjoint),
+            Routine::Geqp3 => householder::pivoted_qr::<T::Wide>(problem),
+            Routine::Gehrd => householder::hessenberg::<T::Wide>(problem),
+            Routine::Sytrd { lower } => householder::tridiagonalize::<T::Wide>(problem, lower),
+            Routine::Syevd { lower, vectors } => spectral::hermitian_eigen::<T::Wide>(problem, lower, vectors),
+            Routine::Geev { left, right } => spectral::eigen::<T::Wide>(problem, left, right),
+            Routine::Gees => schur::schur::<T::Wide>(problem),
+            Routine::Gesdd { vectors } => spectral::singular::<T::Wide>(problem, vectors),
         }
-    }
-}
-
-fn run_one<T: Field>(routine: Routine, problem: &mut Problem) {
-    match routine {
-        Routine::Potrf { lower } => solve::cholesky::<T>(problem, lower),
-        Routine::Getrf => solve::lu::<T>(problem),
-        Routine::Trsm { left, lower, transpose, conjugate, unit_diagonal } => {
-            solve::triangular::<T>(problem, solve::Triangle { left, lower, transpose, conjugate, unit_diagonal })
-        }
-        Routine::Gtsv => solve::tridiagonal::<T>(problem),
-        Routine::Geqrf => householder::qr::<T>(problem),
-        Routine::Geqp3 => householder::pivoted_qr::<T>(problem),
-        Routine::Orgqr => householder::form_q::<T>(problem),
-        Routine::Ormqr { left, adjoint } => householder::multiply_by_q::<T>(problem, left, adjoint),
-        Routine::Gehrd => householder::hessenberg::<T>(problem),
-        Routine::Sytrd { lower } => householder::tridiagonalize::<T>(problem, lower),
-        Routine::Syevd { lower, vectors } => spectral::hermitian_eigen::<T>(problem, lower, vectors),
-        Routine::Geev { left, right } => spectral::eigen::<T>(problem, left, right),
-        Routine::Gees => schur::schur::<T>(problem),
-        Routine::Gesdd { vectors } => spectral::singular::<T>(problem, vectors),
     }
 }

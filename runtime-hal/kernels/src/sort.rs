@@ -1,179 +1,238 @@
 //! Stable sorts by several keys, and the first few of such a sort.
 
-use crate::tensor::{Operand, Output, with_bytes_of, with_type};
-use manifest::{ElementType, SortKey};
-use std::cmp::Ordering;
+mod ranks;
+
+mod radix;
+
+use crate::{
+    scratch::Scratch,
+    tensor::{Operand, Output, with_bytes_of},
+    vectors::vectorized,
+};
+use manifest::SortKey;
+use radix::Buckets;
+use ranks::{Entry, Key, Word, rank_of, rank_run, with_bits_of};
+use std::ops::Range;
 use workers::Workers;
 
 /// For one element: to rank it, to find its bucket, and to sort it there.
-const RANKING_CYCLES: u64 = 2;
+const RANKING_CYCLES: u64 = 1;
 const DEALING_CYCLES: u64 = 10;
-const SORTING_CYCLES: u64 = 40;
-const SHORTEST_BUCKET: usize = 2048;
-const SAMPLES_FOR_A_BUCKET: usize = 64;
-const BUCKETS_FOR_A_THREAD: usize = 4;
+const SORTING_CYCLES: u64 = 20;
+/// A longer line is read in stretches of this length, side by side.
+const STRETCH: usize = 1 << 14;
+const SHORTEST_BUCKET: usize = 1 << 12;
+const MOST_BUCKETS: usize = 512;
+const SAMPLES_FOR_A_BUCKET: usize = 32;
+const RANKS_AT_ONCE: usize = 256;
+/// If no more than one element in so many is kept, the others are passed over unsorted.
+const FEWEST_ELEMENTS_FOR_ONE_KEPT: usize = 12;
+
+pub fn sort(orders: &[SortKey], operands: &[Operand], results: &mut [Output], workers: Workers) {
+    let is_narrow = operands[..orders.len()].iter().all(|key| key.element.bytes() <= size_of::<u32>());
+    if operands[0].shape[2..].iter().product::<usize>() > 1 {
+        sort_lanes(orders, operands, results, workers)
+    } else if is_narrow && u32::try_from(operands[0].shape[1]).is_ok() {
+        sort_lines::<u32>(orders, operands, results, workers)
+    } else {
+        sort_lines::<u64>(orders, operands, results, workers)
+    }
+}
+
+/// Along an axis that is not the last, by way of copies. The compiler transposes what has a static shape.
+fn sort_lanes(orders: &[SortKey], operands: &[Operand], results: &mut [Output], workers: Workers) {
+    let lanes = operands[0].shape[2..].iter().product::<usize>();
+    let room = |bytes: usize| vec![0u128; (bytes / lanes).div_ceil(size_of::<u128>())];
+    let mut given = Vec::from_iter(operands.iter().map(|it| room(it.bytes.len())));
+    let mut made = Vec::from_iter(results.iter().map(|it| room(it.bytes.len())));
+    for lane in 0..lanes {
+        let lines = Vec::from_iter(operands.iter().zip(&mut given).map(|(whole, own)| {
+            let (size, bytes) = (whole.element.bytes(), &mut bytemuck::cast_slice_mut(own)[..whole.bytes.len() / lanes]);
+            let elements = whole.bytes.chunks(size).skip(lane).step_by(lanes);
+            bytes.chunks_mut(size).zip(elements).for_each(|(to, from)| to.copy_from_slice(from));
+            Operand { element: whole.element, shape: &whole.shape[..2], bytes }
+        }));
+        let mut sorted = Vec::from_iter(results.iter().zip(&mut made).map(|(whole, own)| {
+            let bytes = &mut bytemuck::cast_slice_mut(own)[..whole.bytes.len() / lanes];
+            Output { element: whole.element, shape: &whole.shape[..2], bytes }
+        }));
+        sort(orders, &lines, &mut sorted, workers);
+        for (whole, own) in results.iter_mut().zip(&sorted) {
+            let elements = whole.bytes.chunks_mut(own.element.bytes()).skip(lane).step_by(lanes);
+            elements.zip(own.bytes.chunks(own.element.bytes())).for_each(|(to, from)| to.copy_from_slice(from));
+        }
+    }
+}
+
+fn sort_lines<W: Word>(orders: &[SortKey], operands: &[Operand], results: &mut [Output], workers: Workers) {
+    let (keys, values) = operands.split_at(orders.len());
+    let keys = &Vec::from_iter(keys.iter().zip(orders).map(|(key, order)| Key::<W>::new(key, *order)));
+    let (length, kept) = (operands[0].shape[1], results[0].shape[1]);
+    let selects = keys.len() == 1 && kept * FEWEST_ELEMENTS_FOR_ONE_KEPT <= length;
+    let carries_value = !selects && keys.len() == 1 && matches!(values, [it] if it.element.bytes() <= size_of::<W>());
+    let (mut room, mut rests) = (Room::default(), Vec::from_iter(results.iter_mut().map(|it| &mut *it.bytes)));
+    for start in (0..operands[0].shape[0]).map(|line| line * length) {
+        let line = Line { keys, values, start, length, kept, carries_value };
+        if selects {
+            line.select(&mut room, workers);
+        } else if length <= STRETCH {
+            line.read(0..length, &mut room);
+        } else {
+            line.sort_in_buckets(&mut rests, workers);
+            continue;
+        }
+        line.finish(&mut room, kept, &mut rests);
+    }
+}
+
+/// What a thread uses again and again.
+struct Room<W> {
+    entries: Vec<Entry<W>>,
+    spare: Vec<Entry<W>>,
+    ranks: Vec<W>,
+}
+
+impl<W> Default for Room<W> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), spare: Vec::new(), ranks: Vec::new() }
+    }
+}
 
 /// The elements along the sorted axis, at one position of all other axes.
 #[derive(Clone, Copy)]
-struct Line {
-    block: usize,
-    lane: usize,
-    lanes: usize,
-}
-
-impl Line {
-    fn offset(self, position: usize, length: usize) -> usize {
-        (self.block * length + position) * self.lanes + self.lane
-    }
-}
-
-/// The first key's rank and then the position, so that there are no ties, and an unstable sort is stable.
-trait Entry: Copy + Ord + Send + Sync {
-    fn new(rank: u64, position: usize) -> Self;
-    fn rank(self) -> u64;
-    fn position(self) -> usize;
-}
-
-macro_rules! entry {
-    ($whole:ty, $half:ty) => {
-        impl Entry for $whole {
-            fn new(rank: u64, position: usize) -> Self {
-                Self::from(rank as $half) << <$half>::BITS | position as Self
-            }
-
-            fn rank(self) -> u64 {
-                (self >> <$half>::BITS) as u64
-            }
-
-            fn position(self) -> usize {
-                self as $half as usize
-            }
-        }
-    };
-}
-
-entry!(u64, u32);
-entry!(u128, u64);
-
-pub fn sort(orders: &[SortKey], operands: &[Operand], results: &mut [Output], workers: Workers) {
-    if operands[0].element.bytes() <= size_of::<u32>() && u32::try_from(operands[0].shape[1]).is_ok() {
-        sort_lines::<u64>(orders, operands, results, workers)
-    } else {
-        sort_lines::<u128>(orders, operands, results, workers)
-    }
-}
-
-fn sort_lines<E: Entry>(orders: &[SortKey], operands: &[Operand], results: &mut [Output], workers: Workers) {
-    let ((keys, values), shape) = (operands.split_at(orders.len()), operands[0].shape);
-    let (length, kept, lanes) = (shape[1], results[0].shape[1], shape[2..].iter().product());
-    let (mut ranks, mut entries) = (Vec::from_iter(keys.iter().map(|_| vec![0; length])), Vec::new());
-    for line in (0..shape[0]).flat_map(|block| (0..lanes).map(move |lane| Line { block, lane, lanes })) {
-        for ((key, order), ranks) in keys.iter().zip(orders).zip(&mut ranks) {
-            workers
-                .share_rows(ranks, 1, RANKING_CYCLES * length as u64, |first, run| rank(key, *order, line, first, run));
-        }
-        let later_keys = |entry: E| ranks[1..].iter().map(move |ranks| ranks[entry.position()]);
-        let by_all_keys =
-            |a: &E, b: &E| a.rank().cmp(&b.rank()).then_with(|| later_keys(*a).cmp(later_keys(*b))).then(a.cmp(b));
-        let sorted = Sorted { values, line, kept };
-        if keys.len() == 1 {
-            sorted.find(&ranks[0], E::cmp, &mut entries, results, workers)
-        } else {
-            sorted.find(&ranks[0], by_all_keys, &mut entries, results, workers)
-        }
-    }
-}
-
-/// The first so many values of a line, in their order.
-#[derive(Clone, Copy)]
-struct Sorted<'a> {
+struct Line<'a, W> {
+    keys: &'a [Key<'a, W>],
     values: &'a [Operand<'a>],
-    line: Line,
+    /// In the operands.
+    start: usize,
+    length: usize,
     kept: usize,
+    /// Whether the entries have the value in place of a position.
+    carries_value: bool,
 }
 
-impl Sorted<'_> {
-    fn find<E: Entry>(
-        self,
-        ranks: &[u64],
-        compare: impl Fn(&E, &E) -> Ordering + Copy + Sync,
-        entries: &mut Vec<E>,
-        results: &mut [Output],
-        workers: Workers,
-    ) {
-        let threads = workers.threads_for(SORTING_CYCLES * ranks.len() as u64).min(ranks.len() / SHORTEST_BUCKET);
-        if threads > 1 {
-            return self.find_by_samples(ranks, compare, threads, results, workers);
-        }
+impl<W: Word> Line<'_, W> {
+    /// Replaces the room's entries.
+    fn read(self, positions: Range<usize>, Room { entries, ranks, .. }: &mut Room<W>) {
+        ranks.resize(positions.len(), W::of(0));
+        rank_run(self.keys[0], self.start + positions.start, ranks);
         entries.clear();
-        entries.extend(ranks.iter().enumerate().map(|(position, rank)| E::new(*rank, position)));
-        sort_first(entries, self.kept, compare);
-        for (source, result) in self.values.iter().zip(results) {
-            self.gather(source, entries, self.rows_of(result));
+        if self.carries_value {
+            with_bits_of!(self.values[0].element, T => {
+                let values = &self.values[0].values::<T>()[self.start..][positions];
+                entries.extend(ranks.iter().zip(values).map(|(rank, value)| [*rank, W::of((*value).into())]))
+            })
+        } else {
+            entries.extend(ranks.iter().zip(positions).map(|(rank, position)| [*rank, W::of(position as u64)]))
         }
     }
 
-    /// A sample sort: each thread deals a stretch of the line into buckets, which are then sorted side by side.
-    fn find_by_samples<E: Entry>(
-        self,
-        ranks: &[u64],
-        compare: impl Fn(&E, &E) -> Ordering + Copy + Sync,
-        threads: usize,
-        results: &mut [Output],
-        workers: Workers,
-    ) {
-        let (length, entry) = (ranks.len(), |position: usize| E::new(ranks[position], position));
-        let count = (BUCKETS_FOR_A_THREAD * threads).min(length / SHORTEST_BUCKET);
-        let mut samples = Vec::from_iter(scattered(length, count * SAMPLES_FOR_A_BUCKET).map(entry));
-        samples.sort_unstable_by(compare);
-        let splitters = Vec::from_iter(samples.into_iter().step_by(SAMPLES_FOR_A_BUCKET).skip(1));
+    /// Sorts the room's entries, and moves the values of the first `kept` to the start of `rests`, which it advances.
+    fn finish(self, Room { entries, spare, .. }: &mut Room<W>, kept: usize, rests: &mut [&mut [u8]]) {
+        spare.resize(spare.len().max(entries.len()), [W::of(0); 2]);
+        self.order(entries, spare, &self.keys[1..]);
+        for (source, rest) in self.values.iter().zip(rests) {
+            let bytes = rest.split_off_mut(..kept * source.element.bytes()).expect("the result has room");
+            let payloads = entries.iter().map(|[_, payload]| payload.bits());
+            if self.carries_value {
+                with_bits_of!(source.element, T => {
+                    bytemuck::cast_slice_mut(bytes).iter_mut().zip(payloads).for_each(|(to, bits): (&mut T, _)| *to = bits as T)
+                })
+            } else {
+                with_bytes_of!(source.element, T => {
+                    let line = &source.values::<T>()[self.start..];
+                    bytemuck::cast_slice_mut(bytes).iter_mut().zip(payloads).for_each(|(to, at)| *to = line[at as usize])
+                })
+            }
+        }
+    }
 
-        let mut dealt = vec![Vec::new(); threads];
-        workers.share_rows(&mut dealt, 1, DEALING_CYCLES * length as u64, |first, run| {
-            for (stretch, buckets) in (first..).zip(run) {
-                let mut entries =
-                    Vec::from_iter((length * stretch / threads..length * (stretch + 1) / threads).map(entry));
-                keep_first(&mut entries, self.kept, compare);
-                *buckets = Vec::from_iter((0..count).map(|_| Vec::with_capacity(3 * entries.len() / (2 * count))));
-                for entry in entries {
-                    buckets[splitters.partition_point(|it| compare(it, &entry).is_lt())].push(entry);
+    fn order(self, entries: &mut [Entry<W>], spare: &mut [Entry<W>], later_keys: &[Key<W>]) {
+        radix::sort(entries, spare);
+        let Some((key, later_keys)) = later_keys.split_first() else { return };
+        for tied in entries.chunk_by_mut(|a, b| rank_of(a) == rank_of(b)).filter(|tied| tied.len() > 1) {
+            tied.iter_mut().for_each(|[rank, position]| *rank = key.rank_at(self.start + position.bits() as usize));
+            self.order(tied, spare, later_keys);
+        }
+    }
+
+    /// A sample sort: each stretch of the line is dealt into buckets, which are then sorted side by side.
+    fn sort_in_buckets(self, rests: &mut [&mut [u8]], workers: Workers) {
+        let count = self.length.div_ceil(SHORTEST_BUCKET).min(MOST_BUCKETS);
+        let samples = scattered(self.length, count * SAMPLES_FOR_A_BUCKET);
+        let samples = Vec::from_iter(samples.map(|position| self.keys[0].rank_at(self.start + position).bits()));
+        let (buckets, mut dealt) = (Buckets::from_samples(&samples, count), Scratch::new(self.length));
+
+        let mut stretches = Vec::from_iter(dealt.chunks_mut(STRETCH).map(|entries| (entries, Vec::new())));
+        workers.share_rows(&mut stretches, 1, DEALING_CYCLES * self.length as u64, |first, stretches| {
+            let mut room = Room::default();
+            for (start, (entries, bounds)) in (first * STRETCH..).step_by(STRETCH).zip(stretches) {
+                self.read(start..start + entries.len(), &mut room);
+                *bounds = buckets.deal(&room.entries, entries);
+            }
+        });
+
+        let mut ends = vec![0; count + 1];
+        stretches.iter().for_each(|(_, bounds)| ends.iter_mut().zip(bounds).for_each(|(end, own)| *end += own));
+        let mut shares = Vec::from_iter((0..buckets.count).map(|bucket| {
+            let kept = ends[bucket + 1].min(self.kept) - ends[bucket].min(self.kept);
+            let own = rests.iter_mut().zip(self.values).map(|(rest, it)| rest.split_off_mut(..kept * it.element.bytes()));
+            (bucket, kept, Vec::from_iter(own.flatten()))
+        }));
+        shares.retain(|(_, kept, _)| *kept > 0);
+        workers.share_rows(&mut shares, 1, SORTING_CYCLES * self.kept as u64, |_, shares| {
+            let mut room = Room::default();
+            for (bucket, kept, rests) in shares {
+                room.entries.clear();
+                for (entries, bounds) in &stretches {
+                    room.entries.extend_from_slice(&entries[bounds[*bucket]..bounds[*bucket + 1]]);
+                }
+                self.finish(&mut room, *kept, rests);
+            }
+        });
+    }
+
+    /// Leaves the room some entries that include the first `kept`, with ties in their order.
+    fn select(self, room: &mut Room<W>, workers: Workers) {
+        let cycles = RANKING_CYCLES * self.length as u64;
+        let count = workers.threads_for(cycles).min(self.length / STRETCH.max(self.kept));
+        if count <= 1 {
+            return keep_first(self, 0..self.length, &mut room.entries);
+        }
+        let mut found = vec![Vec::new(); count];
+        workers.share_rows(&mut found, 1, cycles, |first, found| {
+            for (part, entries) in (first..).zip(found) {
+                keep_first(self, self.length * part / count..self.length * (part + 1) / count, entries);
+            }
+        });
+        room.entries = found.concat();
+    }
+}
+
+vectorized! {
+    /// Replaces `entries` by the first few at these positions, in their order. The worst of those so far is a bound that
+    /// few later ones pass.
+    fn keep_first<W: Word>(line: Line<W>, positions: Range<usize>, entries: &mut Vec<Entry<W>>) {
+        const LANES: usize = 16;
+        let (mut ranks, mut bound) = ([W::of(0); RANKS_AT_ONCE], None);
+        entries.clear();
+        for start in positions.clone().step_by(RANKS_AT_ONCE) {
+            let ranks = &mut ranks[..RANKS_AT_ONCE.min(positions.end - start)];
+            rank_run(line.keys[0], line.start + start, ranks);
+            for (first, ranks) in (start as u64..).step_by(LANES).zip(ranks.chunks(LANES)) {
+                let passes = |rank: W| bound.is_none_or(|bound| rank < bound);
+                if <&[W; LANES]>::try_from(ranks).is_ok_and(|all| !all.iter().fold(false, |any, it| any | passes(*it))) {
+                    continue;
+                }
+                entries.extend((first..).zip(ranks).filter(|it| passes(*it.1)).map(|(at, rank)| [*rank, W::of(at)]));
+                if entries.len() >= 2 * line.kept + LANES / 2 {
+                    bound = Some(rank_of(entries.select_nth_unstable(line.kept - 1).1));
+                    entries.truncate(line.kept);
                 }
             }
-        });
-
-        let (mut rows, mut left) = (Vec::from_iter(results.iter_mut().map(|it| self.rows_of(it))), self.kept);
-        let mut buckets = Vec::new();
-        for bucket in 0..count {
-            let kept = left.min(dealt.iter().map(|stretch| stretch[bucket].len()).sum());
-            let row_bytes = self.values.iter().map(|it| self.line.lanes * it.element.bytes());
-            let own = rows.iter_mut().zip(row_bytes).filter_map(|(rest, bytes)| rest.split_off_mut(..kept * bytes));
-            buckets.push((bucket, kept, Vec::from_iter(own)));
-            left -= kept;
         }
-        buckets.retain(|(_, kept, _)| *kept > 0);
-        workers.for_each(&mut buckets, SORTING_CYCLES * self.kept as u64, |(bucket, kept, rows)| {
-            let mut entries = Vec::from_iter(dealt.iter().map(|stretch| &stretch[*bucket][..])).concat();
-            sort_first(&mut entries, *kept, compare);
-            self.values.iter().zip(rows).for_each(|(source, rows)| self.gather(source, &entries, rows));
-        });
-        // Freeing them all would take one thread long.
-        workers.for_each(&mut dealt, length as u64, Vec::clear);
-    }
-
-    /// Those that have the line's results.
-    fn rows_of<'r>(self, result: &'r mut Output) -> &'r mut [u8] {
-        let bytes = self.kept * self.line.lanes * result.element.bytes();
-        &mut result.bytes[self.line.block * bytes..][..bytes]
-    }
-
-    /// Puts the value of each entry in a row of its own.
-    fn gather<E: Entry>(self, source: &Operand, entries: &[E], rows: &mut [u8]) {
-        with_bytes_of!(source.element, T => {
-            let (values, rows) = (source.values::<T>(), bytemuck::cast_slice_mut::<u8, T>(rows));
-            for (place, entry) in entries.iter().enumerate() {
-                rows[place * self.line.lanes + self.line.lane] = values[self.line.offset(entry.position(), source.shape[1])];
-            }
-        })
+        entries.sort_unstable();
+        entries.truncate(line.kept);
     }
 }
 
@@ -182,52 +241,4 @@ fn scattered(length: usize, count: usize) -> impl Iterator<Item = usize> {
     const GOLDEN_FRACTION: u64 = 0x9e37_79b9_7f4a_7c15;
     let fractions = (0..count as u64).map(|index| u128::from(index.wrapping_mul(GOLDEN_FRACTION)));
     fractions.map(move |fraction| ((fraction * length as u128) >> u64::BITS) as usize)
-}
-
-/// In any order.
-fn keep_first<E>(entries: &mut Vec<E>, count: usize, compare: impl Fn(&E, &E) -> Ordering) {
-    if count < entries.len() {
-        entries.select_nth_unstable_by(count, compare);
-        entries.truncate(count);
-    }
-}
-
-fn sort_first<E>(entries: &mut Vec<E>, count: usize, compare: impl Fn(&E, &E) -> Ordering + Copy) {
-    keep_first(entries, count, compare);
-    entries.sort_unstable_by(compare);
-}
-
-/// Maps a line's keys, from position `first` on, to unsigned integers that ascend in the wanted order. The low half
-/// alone does so for a key that would fit in it.
-fn rank(key: &Operand, order: SortKey, line: Line, first: usize, ranks: &mut [u64]) {
-    use ElementType::*;
-    let (length, sign) = (key.shape[1], 1u64 << (8 * key.element.bytes() - 1));
-    with_type!(key.element.bytes(), T => {
-        let bits = key.values::<T>();
-        (first..).zip(&mut *ranks).for_each(|(position, rank)| *rank = Into::<u64>::into(bits[line.offset(position, length)]))
-    }; 1 => u8, 2 => u16, 4 => u32, 8 => u64);
-
-    let mut rank_floats = |infinity: u64| {
-        for rank in ranks.iter_mut() {
-            let magnitude = *rank & !sign;
-            *rank = match (order.total_order, *rank & sign != 0) {
-                (false, _) if magnitude > infinity => u64::MAX,
-                (false, true) => sign - magnitude,
-                (true, true) => sign - 1 - magnitude,
-                (_, false) => sign + magnitude,
-            }
-        }
-    };
-    match key.element {
-        F16 => rank_floats(half::f16::INFINITY.to_bits().into()),
-        BF16 => rank_floats(half::bf16::INFINITY.to_bits().into()),
-        F32 => rank_floats(f32::INFINITY.to_bits().into()),
-        F64 => rank_floats(f64::INFINITY.to_bits()),
-        I8 | I16 | I32 | I64 => ranks.iter_mut().for_each(|rank| *rank ^= sign),
-        Bool | U8 | U16 | U32 | U64 => {}
-        other => panic!("{other} is no sort key"),
-    }
-    if order.descending {
-        ranks.iter_mut().for_each(|rank| *rank = !*rank);
-    }
 }

@@ -13,13 +13,23 @@ pub fn axis_of(sort: Op) -> usize {
     sort.integer("dimension").unwrap_or(-1).rem_euclid(sort.tensor(0).rank().max(1) as i64) as usize
 }
 
-/// Sorts `values` by `keys`, and gives as many of each as `types` have room for.
+/// Sorts `values` by `keys`, and gives as many of each as `types` have room for. Only the last axis can be cut short.
 pub fn by_keys<'c>(
     keys: &[(Tensor<'c>, SortKey)],
     values: &[Tensor<'c>],
     axis: usize,
     types: &[melior::ir::Type<'c>],
 ) -> Vec<Tensor<'c>> {
+    let (last, is_static) = (keys[0].0.rank() - 1, keys[0].0.shaped().element_count().is_some());
+    if axis != last && is_static {
+        // Transposes fuse with their neighbours, and the kernel is far faster along the last axis.
+        let mut order = Vec::from_iter(0..=last);
+        order.swap(axis, last);
+        let keys = Vec::from_iter(keys.iter().map(|(key, sort_key)| (key.transpose(&order), *sort_key)));
+        let values = Vec::from_iter(values.iter().map(|value| value.transpose(&order)));
+        let sorted = by_keys(&keys, &values, last, &Tensor::types(&values));
+        return sorted.into_iter().map(|it| it.transpose(&order)).collect();
+    }
     let is_tiny_float = |key: &Tensor| key.element().kind == Kind::Float && key.element().bits < 16;
     let (keys, orders): (Vec<_>, _) =
         keys.iter().map(|&(key, order)| (if is_tiny_float(&key) { key.at_least_f32() } else { key }, order)).unzip();

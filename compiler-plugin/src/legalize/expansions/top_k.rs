@@ -3,7 +3,7 @@
 
 use super::sort;
 use crate::{
-    ir::{Op, Rewrite, Tensor},
+    ir::{Op, Rewrite, Tensor, ValueExt},
     legalize::kernel,
 };
 use manifest::SortKey;
@@ -19,12 +19,10 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     }
     let (axis, descending) = (values.rank() - 1, op.integer_parameter("largest") != Some(0));
     let places = builder.iota(&values.shape(), axis, op.declared(1).element());
-    Some(sort::by_keys(
-        &[(values, SortKey { descending, total_order: true })],
-        &[values, places],
-        axis,
-        &op.result_types(),
-    ))
+    let (key, wanted) = ((values, SortKey { descending, total_order: true }), 1 + usize::from(op.result(1).is_used()));
+    let mut results = sort::by_keys(&[key], &[values, places][..wanted], axis, &op.result_types()[..wanted]);
+    results.resize(2, op.declared(1).filled(0));
+    Some(results)
 }
 
 /// As on XLA's CPU backend, the approximation is the start of a whole sort with the call's comparator.

@@ -1,65 +1,24 @@
-//! One matrix problem of a batch: reads its operands in double precision, and writes its results.
+//! One matrix problem of a batch: reads its operands, and writes its results.
 
+use super::field::{Double, Field, with_field};
 use crate::{
-    number::Number,
+    scratch::Scratch,
     tensor::{Operand, Output},
 };
-use bytemuck::{Pod, cast_slice, pod_read_unaligned};
-use faer::{Mat, MatMut, MatRef, traits::ComplexField};
+use bytemuck::Pod;
+use faer::{Mat, MatMut, MatRef};
 use manifest::ElementType;
-use num_complex::{Complex32, Complex64, ComplexFloat};
-use std::ops::{AddAssign, DivAssign, MulAssign, SubAssign};
-use workers::Workers;
+use num_complex::Complex64;
+use workers::{BYTES_COPIED_IN_A_CYCLE, Workers};
 
-/// To convert one entry.
+/// To move one entry.
 const CYCLES: u64 = 4;
 /// Rows and columns are copied so many at a time, since one side of the copy is transposed.
 const LINES_AT_ONCE: usize = 16;
 
-/// `f64` or `Complex64`.
-pub trait Field:
-    ComplexField<Real = f64> + ComplexFloat<Real = f64> + From<f64> + AddAssign + SubAssign + MulAssign + DivAssign + Pod
-{
-    const IS_COMPLEX: bool;
-
-    /// A real field drops the imaginary part.
-    fn of(z: Complex64) -> Self;
-
-    fn real(x: f64) -> Self {
-        x.into()
-    }
-
-    fn complex(self) -> Complex64 {
-        Complex64::new(self.re(), self.im())
-    }
-
-    /// Does not square the divisor, which could overflow.
-    fn over(self, divisor: Self) -> Self {
-        let size = divisor.l1_norm();
-        let shrunk = |value: Self| Self::of(value.complex() / size);
-        if Self::IS_COMPLEX { shrunk(self) / shrunk(divisor) } else { self / divisor }
-    }
-}
-
-impl Field for f64 {
-    const IS_COMPLEX: bool = false;
-
-    fn of(z: Complex64) -> Self {
-        z.re
-    }
-}
-
-impl Field for Complex64 {
-    const IS_COMPLEX: bool = true;
-
-    fn of(z: Complex64) -> Self {
-        z
-    }
-}
-
 /// `a` with entries near 1, whose squares neither overflow nor vanish, and the power of two that restores
 /// it. `None` if an entry is not finite, on which the iterations would not converge.
-pub fn normalized<T: Field>(a: Mat<T>) -> Option<(Mat<T>, f64)> {
+pub fn normalized<T: Double>(a: Mat<T>) -> Option<(Mat<T>, f64)> {
     let exponent = libm::frexp(a.is_all_finite().then(|| a.norm_max())?).1.clamp(-1000, 1000);
     let shrink = T::real(libm::ldexp(1.0, -exponent));
     Some((Mat::from_fn(a.nrows(), a.ncols(), |row, column| a[(row, column)] * shrink), libm::ldexp(1.0, exponent)))
@@ -77,61 +36,44 @@ fn size(shape: &[usize]) -> (usize, usize) {
     (shape.get(1).copied().unwrap_or(1), shape.get(2).copied().unwrap_or(1))
 }
 
-/// A matrix whose memory is first touched by those who fill it.
-pub struct Columns<T> {
-    entries: Vec<T>,
-    rows: usize,
-    columns: usize,
-    apart: usize,
-}
+/// Room for a matrix whose columns are adjacent, which the problems of a batch use in turn.
+pub struct Columns<T>(Scratch<T>);
 
-/// One matrix of an operand.
-#[derive(Clone, Copy)]
-pub struct Given<'a> {
-    element: ElementType,
-    bytes: &'a [u8],
-    rows: usize,
-    columns: usize,
-}
-
-impl Given<'_> {
-    #[inline(always)]
-    pub fn at<T: Field>(self, row: usize, column: usize) -> T {
-        let bytes = |size: usize| &self.bytes[(row * self.columns + column) * size..][..size];
-        match self.element {
-            ElementType::F32 => pod_read_unaligned::<f32>(bytes(size_of::<f32>())).widen().into(),
-            ElementType::F64 => pod_read_unaligned::<f64>(bytes(size_of::<f64>())).into(),
-            ElementType::Complex64 => T::of(pod_read_unaligned::<Complex32>(bytes(size_of::<Complex32>())).widen()),
-            _ => T::of(pod_read_unaligned(bytes(size_of::<Complex64>()))),
-        }
+impl<T: Field> Columns<T> {
+    pub fn new() -> Self {
+        Self(Scratch::new(0))
     }
 
-    pub fn to_columns<T: Field>(self, workers: Workers) -> Columns<T> {
-        let Self { rows, columns, .. } = self;
+    pub fn fill(
+        &mut self,
+        workers: Workers,
+        (rows, columns): (usize, usize),
+        entry: impl Fn(usize, usize) -> T + Sync,
+    ) -> MatMut<'_, T> {
         // Columns that are a power of two apart would evict each other.
-        let apart = if rows.is_multiple_of(64) { rows + 8 } else { rows };
-        let mut entries = bytemuck::zeroed_vec(apart * columns);
-        let (lines, offset) = ([apart, rows], move |row: usize, column: usize| row * columns + column);
-        match self.element {
-            _ if self.bytes.is_empty() => {}
-            ElementType::F32 => {
-                let singles = cast_slice::<u8, f32>(self.bytes);
-                fill_lines(workers, &mut entries, lines, |column, row| T::real(singles[offset(row, column)].into()))
-            }
-            ElementType::F64 => {
-                let doubles = cast_slice::<u8, f64>(self.bytes);
-                fill_lines(workers, &mut entries, lines, |column, row| T::real(doubles[offset(row, column)]))
-            }
-            _ => fill_lines(workers, &mut entries, lines, |column, row| self.at(row, column)),
+        let apart = if rows.is_multiple_of(64) { rows + 16 } else { rows };
+        if self.0.len() < apart * columns {
+            self.0 = Scratch::new(apart * columns);
         }
-        Columns { entries, rows, columns, apart }
+        let entries = &mut self.0[..apart * columns];
+        fill_lines(workers, entries, [apart, rows], |column, row| entry(row, column));
+        MatMut::from_column_major_slice_with_stride_mut(entries, rows, columns, apart)
+    }
+
+    pub fn copy(&mut self, workers: Workers, matrix: MatRef<T>) -> MatMut<'_, T> {
+        self.fill(workers, matrix.shape(), |row, column| matrix[(row, column)])
     }
 }
 
-impl<T> Columns<T> {
-    pub fn view(&mut self) -> MatMut<'_, T> {
-        MatMut::from_column_major_slice_with_stride_mut(&mut self.entries, self.rows, self.columns, self.apart)
-    }
+/// Of a matrix whose columns are adjacent.
+#[inline(always)]
+pub fn column_of<T>(matrix: MatRef<'_, T>, column: usize) -> &[T] {
+    matrix.col(column).try_as_col_major().expect("its rows are adjacent").as_slice()
+}
+
+#[inline(always)]
+pub fn column_of_mut<T>(matrix: MatMut<'_, T>, column: usize) -> &mut [T] {
+    matrix.col_mut(column).try_as_col_major_mut().expect("its rows are adjacent").as_slice_mut()
 }
 
 /// Sets the first `length` entries of each line. `entry` gets the line's number, and the position in it.
@@ -155,24 +97,37 @@ fn fill_lines<T: Send>(
 }
 
 impl<'o> Problem<'_, 'o, '_> {
+    /// Of an operand whose elements are `T`, row by row.
+    pub fn entries<T: Pod>(&self, operand: usize) -> &'o [T] {
+        let (rows, columns) = size(self.operands[operand].shape);
+        &self.operands[operand].values()[self.index * rows * columns..][..rows * columns]
+    }
+
+    /// An operand whose elements are `T`.
+    pub fn given<T: Pod>(&self, operand: usize) -> MatRef<'o, T> {
+        let (rows, columns) = size(self.operands[operand].shape);
+        MatRef::from_row_major_slice(self.entries(operand), rows, columns)
+    }
+
+    /// An operand of any type, converted.
     pub fn matrix<T: Field>(&self, operand: usize) -> Mat<T> {
-        let given = self.given(operand);
-        Mat::from_fn(given.rows, given.columns, |row, column| given.at(row, column))
+        with_field!(self.operands[operand].element, Own => {
+            let given = self.given::<Own>(operand);
+            Mat::from_fn(given.nrows(), given.ncols(), |row, column| T::of(given[(row, column)].complex()))
+        })
     }
 
-    pub fn given(&self, operand: usize) -> Given<'o> {
-        let Operand { element, shape, bytes } = self.operands[operand];
-        let (rows, columns) = size(shape);
-        let length = rows * columns * element.bytes();
-        Given { element, bytes: &bytes[self.index * length..][..length], rows, columns }
-    }
-
-    pub fn vector<T: Field>(&self, operand: usize) -> Vec<T> {
-        self.matrix(operand).col(0).iter().copied().collect()
+    /// The first result, as a copy of an operand whose elements are `T`.
+    pub fn working_copy<T: Field>(&mut self, operand: usize) -> MatMut<'_, T> {
+        let (given, (rows, columns)) = (self.entries::<T>(operand), self.result_size(0));
+        let entries = &mut self.results[0].values()[self.index * given.len()..][..given.len()];
+        let cycles = (size_of_val(given) / BYTES_COPIED_IN_A_CYCLE) as u64;
+        self.workers.share_rows(entries, 1, cycles, |first, run| run.copy_from_slice(&given[first..][..run.len()]));
+        MatMut::from_row_major_slice_mut(entries, rows, columns)
     }
 
     /// The Hermitian matrix that has the operand's lower or upper triangle.
-    pub fn hermitian<T: Field>(&self, operand: usize, lower: bool) -> Mat<T> {
+    pub fn hermitian<T: Double>(&self, operand: usize, lower: bool) -> Mat<T> {
         let given = self.matrix::<T>(operand);
         Mat::from_fn(given.nrows(), given.ncols(), |row, column| match (row == column, (row > column) == lower) {
             (true, _) => given[(row, row)].re().into(),
@@ -190,10 +145,7 @@ impl<'o> Problem<'_, 'o, '_> {
         match self.results[result].element {
             ElementType::I32 => self.write_as(result, |row, column| entry(row, column).re as i32),
             ElementType::I64 => self.write_as(result, |row, column| entry(row, column).re as i64),
-            ElementType::F32 => self.write_as(result, |row, column| entry(row, column).re as f32),
-            ElementType::F64 => self.write_as(result, |row, column| entry(row, column).re),
-            ElementType::Complex64 => self.write_as(result, |row, column| Complex32::narrow(entry(row, column))),
-            _ => self.write_as(result, entry),
+            element => with_field!(element, T => self.write_as(result, |row, column| T::of(entry(row, column)))),
         }
     }
 

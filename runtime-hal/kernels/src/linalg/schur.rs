@@ -1,11 +1,14 @@
 //! The Schur decomposition, which faer keeps private, by Francis's double-shift QR iteration.
 
 use super::{
-    householder::{apply, reflect, to_hessenberg},
-    problem::{Field, Problem, normalized},
+    field::{Double, Field},
+    householder::to_hessenberg,
+    problem::{Problem, normalized},
+    reflectors::{apply, reflect},
 };
-use faer::{ColMut, Mat, MatMut};
+use faer::{Mat, MatMut};
 use num_complex::Complex64;
+use workers::Workers;
 
 /// For each eigenvalue, as in LAPACK.
 const MAX_SWEEPS: usize = 300;
@@ -18,7 +21,7 @@ struct Similarity<T> {
     z: Mat<T>,
 }
 
-pub fn schur<T: Field>(problem: &mut Problem) {
+pub fn schur<T: Double>(problem: &mut Problem) {
     let found = normalized(problem.matrix::<T>(0)).and_then(|(a, scale)| Some((decompose(a)?, scale)));
     let Some((Similarity { t, z }, scale)) = found else { return problem.fail_at(0) };
     problem.write_with(0, &|row, column| t[(row, column)].complex() * scale);
@@ -47,10 +50,10 @@ fn triangular_eigenvectors(t: &Mat<Complex64>) -> Mat<Complex64> {
     x
 }
 
-fn decompose<T: Field>(mut t: Mat<T>) -> Option<Similarity<T>> {
+fn decompose<T: Double>(mut t: Mat<T>) -> Option<Similarity<T>> {
     let (n, zero) = (t.nrows(), T::real(0.0));
     let (taus, mut z) = (to_hessenberg(t.as_mut()), Mat::identity(n, n));
-    apply(t.get(n.min(1).., ..), &taus, false, z.get_mut(n.min(1).., ..));
+    apply(Workers::Alone, t.get(n.min(1).., ..), &taus, false, z.get_mut(n.min(1).., ..));
     let mut it =
         Similarity { t: Mat::from_fn(n, n, |row, column| if row > column + 1 { zero } else { t[(row, column)] }), z };
 
@@ -70,7 +73,7 @@ fn decompose<T: Field>(mut t: Mat<T>) -> Option<Similarity<T>> {
     Some(it)
 }
 
-impl<T: Field> Similarity<T> {
+impl<T: Double> Similarity<T> {
     /// Clears the entry left of the diagonal in `row`, if it is negligible.
     fn deflates(&mut self, row: usize) -> bool {
         let beside = self.t[(row - 1, row - 1)].l1_norm() + self.t[(row, row)].l1_norm();
@@ -83,7 +86,7 @@ impl<T: Field> Similarity<T> {
 
     /// The reflection of the rows and columns from `at` on that turns `direction` into the first of them.
     fn turn(&mut self, at: usize, direction: &mut [T]) {
-        let tau = reflect(ColMut::from_slice_mut(direction));
+        let tau = reflect(direction);
         direction[0] = 1.0.into();
         // Reflectors this short are not worth a matrix product.
         let reflect_rows = |mut a: MatMut<T>, tau: T, entry: &dyn Fn(usize) -> T| {

@@ -1,17 +1,13 @@
-//! Cholesky, LU and triangular solves of small real matrices, in their own precision and with no allocation.
+//! Cholesky, LU and triangular solves of small matrices, with no allocation.
 
-use super::solve::Triangle;
+use super::{
+    field::{Field, with_field},
+    triangular::Triangle,
+};
 use crate::tensor::{Operand, Output};
-use bytemuck::Pod;
 use manifest::{ElementType, Routine};
-use num_complex::ComplexFloat;
 
-const LARGEST: usize = 24;
-
-trait Real: Pod + PartialOrd + ComplexFloat<Real = Self> {}
-
-impl Real for f32 {}
-impl Real for f64 {}
+const LARGEST: usize = 12;
 
 /// Runs `$body` with `$n` as a constant where it is tiny, so that the loops are unrolled.
 macro_rules! unrolled {
@@ -34,14 +30,10 @@ pub fn run(routine: Routine, operands: &[Operand], results: &mut [Output]) -> bo
     let is_small = matches!(operands[0].shape, &[_, rows @ 1..=LARGEST, columns] if rows == columns)
         && results.iter().all(|result| !result.bytes.is_empty())
         && results[1..].iter().all(|result| result.element == ElementType::I32);
-    match operands[0].element {
-        ElementType::F32 if is_small => run_on::<f32>(routine, operands, results),
-        ElementType::F64 if is_small => run_on::<f64>(routine, operands, results),
-        _ => false,
-    }
+    is_small && with_field!(operands[0].element, T => run_on::<T>(routine, operands, results))
 }
 
-fn run_on<T: Real>(routine: Routine, operands: &[Operand], results: &mut [Output]) -> bool {
+fn run_on<T: Field>(routine: Routine, operands: &[Operand], results: &mut [Output]) -> bool {
     let (given, size) = (operands[0].values::<T>(), operands[0].shape[1]);
     match (routine, results) {
         (Routine::Potrf { lower }, [factors, infos]) => {
@@ -72,15 +64,16 @@ fn run_on<T: Real>(routine: Routine, operands: &[Operand], results: &mut [Output
 
 /// Of the lower triangle, by these strides. Gives LAPACK's `info`.
 #[inline(always)]
-fn cholesky<T: Real>(a: &mut [T], n: usize, [down, across]: [usize; 2]) -> i32 {
+fn cholesky<T: Field>(a: &mut [T], n: usize, [down, across]: [usize; 2]) -> i32 {
     for column in 0..n {
         for row in column..n {
             let at = |row: usize, column: usize| a[row * down + column * across];
-            let rest = (0..column).fold(at(row, column), |rest, it| rest - at(row, it) * at(column, it));
-            if row == column && rest.partial_cmp(&T::zero()).is_none_or(|order| order.is_le()) {
-                return column as i32 + 1;
-            }
-            a[row * down + column * across] = if row == column { rest.sqrt() } else { rest / at(column, column) };
+            let rest = (0..column).fold(at(row, column), |rest, it| rest - at(row, it) * at(column, it).conj());
+            a[row * down + column * across] = match rest.complex().re {
+                _ if row > column => T::of(rest.complex() / at(column, column).complex().re),
+                pivot if pivot > 0.0 => T::real(pivot.sqrt()),
+                _ => return column as i32 + 1,
+            };
         }
     }
     0
@@ -88,22 +81,22 @@ fn cholesky<T: Real>(a: &mut [T], n: usize, [down, across]: [usize; 2]) -> i32 {
 
 /// With partial pivoting. A column of zeros is passed over. Gives LAPACK's `info`.
 #[inline(always)]
-fn lu<T: Real>(a: &mut [T], n: usize, pivots: &mut [i32]) -> i32 {
+fn lu<T: Field>(a: &mut [T], n: usize, pivots: &mut [i32]) -> i32 {
     let mut info = 0;
     for step in 0..n {
         let best = (step + 1..n)
-            .fold(step, |best, row| if a[row * n + step].abs() > a[best * n + step].abs() { row } else { best });
+            .fold(step, |best, row| if a[row * n + step].l1_norm() > a[best * n + step].l1_norm() { row } else { best });
         pivots[step] = best as i32 + 1;
         (0..n).for_each(|column| a.swap(step * n + column, best * n + column));
         let (above, below) = a.split_at_mut((step + 1) * n);
         let top = &above[step * n..];
-        if top[step] == T::zero() && info == 0 {
+        if top[step] == T::ZERO && info == 0 {
             info = step as i32 + 1;
         }
         for row in below.chunks_exact_mut(n) {
-            let factor = if top[step] == T::zero() { row[step] } else { row[step] / top[step] };
+            let factor = if top[step] == T::ZERO { row[step] } else { row[step].over(top[step]) };
             row[step] = factor;
-            (step + 1..n).for_each(|column| row[column] = row[column] - factor * top[column]);
+            (step + 1..n).for_each(|column| row[column] -= factor * top[column]);
         }
     }
     info
@@ -111,10 +104,13 @@ fn lu<T: Real>(a: &mut [T], n: usize, pivots: &mut [i32]) -> i32 {
 
 /// Solves in place for `sides` right-hand sides.
 #[inline(always)]
-fn substitute<T: Real>(a: &[T], n: usize, x: &mut [T], sides: usize, form: &Triangle) {
+fn substitute<T: Field>(a: &[T], n: usize, x: &mut [T], sides: usize, form: &Triangle) {
     // X A = B is Aᵀ Xᵀ = Bᵀ.
     let is_transposed = form.transpose == form.left;
-    let at = |row: usize, column: usize| if is_transposed { a[column * n + row] } else { a[row * n + column] };
+    let at = |row: usize, column: usize| {
+        let entry = if is_transposed { a[column * n + row] } else { a[row * n + column] };
+        if form.conjugate { entry.conj() } else { entry }
+    };
     let (place, [down, across]) = (
         |step: usize| if form.lower != is_transposed { step } else { n - 1 - step },
         if form.left { [sides, 1] } else { [1, n] },
@@ -124,7 +120,7 @@ fn substitute<T: Real>(a: &[T], n: usize, x: &mut [T], sides: usize, form: &Tria
         for side in 0..sides {
             let known = (0..step).map(place).map(|it| at(row, it) * x[it * down + side * across]);
             let rest = known.fold(x[row * down + side * across], |rest, term| rest - term);
-            x[row * down + side * across] = if form.unit_diagonal { rest } else { rest / at(row, row) };
+            x[row * down + side * across] = if form.unit_diagonal { rest } else { rest.over(at(row, row)) };
         }
     }
 }

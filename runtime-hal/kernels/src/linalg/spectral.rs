@@ -1,7 +1,8 @@
 //! Eigenvalues and singular values, through faer.
 
 use super::{
-    problem::{Field, Problem, normalized},
+    field::Double,
+    problem::{Problem, normalized},
     schur,
 };
 use faer::{
@@ -19,7 +20,7 @@ fn wanted(vectors: bool) -> ComputeEigenvectors {
     if vectors { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No }
 }
 
-pub fn hermitian_eigen<T: Field>(problem: &mut Problem, lower: bool, vectors: bool) {
+pub fn hermitian_eigen<T: Double>(problem: &mut Problem, lower: bool, vectors: bool) {
     let Some((a, scale)) = normalized(problem.hermitian::<T>(0, lower)) else { return problem.fail_at(0) };
     let n = a.nrows();
     let (mut values, mut basis) = (Diag::<T>::zeros(n), Mat::<T>::zeros(n, n));
@@ -33,7 +34,7 @@ pub fn hermitian_eigen<T: Field>(problem: &mut Problem, lower: bool, vectors: bo
     problem.write_with(1, &|at, _| values[at].complex() * scale);
 }
 
-pub fn singular<T: Field>(problem: &mut Problem, vectors: bool) {
+pub fn singular<T: Double>(problem: &mut Problem, vectors: bool) {
     let Some((a, scale)) = normalized(problem.matrix::<T>(0)) else { return problem.fail_at(0) };
     let (m, n) = a.shape();
     let kept = |length: usize| if vectors { length } else { 0 };
@@ -60,7 +61,7 @@ pub fn singular<T: Field>(problem: &mut Problem, vectors: bool) {
 /// The eigenvalues, and the left and right eigenvectors where they are wanted.
 type Eigen = (Vec<Complex64>, [Mat<Complex64>; 2]);
 
-pub fn eigen<T: Field>(problem: &mut Problem, left: bool, right: bool) {
+pub fn eigen<T: Double>(problem: &mut Problem, left: bool, right: bool) {
     let solve = |scale: f64, found: Option<Eigen>| {
         let found =
             found.filter(|(_, bases)| bases.iter().all(|basis| basis.col_iter().all(|it| it.norm_l2().is_finite())));
