@@ -141,7 +141,7 @@ test-wheel: dist $(PYPI_MPIS:%=target/%/ready)
 	$(END_TO_END) -- --ignored --test-threads=1 installing::pip
 
 # PLOT=1 redraws docs/all_reduce.svg. SECTIONS picks some of:
-# models loops backend scaling workers shares all-reduce collectives types calls programs crowded hosts shaped counts
+# models loops ops backend scaling workers shares all-reduce collectives types calls programs crowded hosts shaped counts
 bench: build target/mpich/ready $(if $(NEWER_PYTHON),$(NEWEST_JAX)/installed)
 	$(if $(NEWER_PYTHON),BENCH_PYTHON=$(CURDIR)/$(NEWEST_JAX)/bin/python) $(OUT)/iree-collectives-bench run $(SECTIONS) $(if $(PLOT),--plot)
 

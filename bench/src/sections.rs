@@ -17,6 +17,7 @@ use std::time::Duration;
 pub enum Section {
     Models,
     Loops,
+    Ops,
     Scaling,
     Workers,
     Backend,
@@ -66,6 +67,7 @@ fn run_section(section: Section, sandbox: &Sandbox, plots: bool) -> Result<()> {
     match section {
         Section::Models => run_script("bench/whole_models.py", sandbox)?,
         Section::Loops => run_script("bench/small_steps.py", sandbox)?,
+        Section::Ops => run_script("bench/ops.py", sandbox)?,
         Section::Scaling => run_script("bench/scaling.py", sandbox)?,
         Section::Workers => run_script("bench/workers.py", sandbox)?,
         Section::Backend => run_script("bench/backend.py", sandbox)?,

@@ -26,4 +26,4 @@ mod library;
 mod statements;
 
 pub use library::Library;
-pub use statements::emit_function;
+pub use statements::{Form, emit_function};

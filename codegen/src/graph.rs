@@ -142,7 +142,7 @@ pub struct Graph {
     pub(crate) blocks: Vec<Block>,
     pub(crate) constants: Vec<Rc<[u8]>>,
     pub(crate) calls: Vec<Work>,
-    pub(crate) locations: Rc<Vec<String>>,
+    pub(crate) locations: Rc<Vec<Location>>,
     /// Whether a collective must run even if nothing uses its result, since it may meet another on another rank.
     pub(crate) keeps_exchanges: bool,
 }
@@ -347,4 +347,11 @@ impl Index<BlockId> for Graph {
     fn index(&self, block: BlockId) -> &Block {
         &self.blocks[block.0 as usize]
     }
+}
+
+/// As a [`Site`](manifest::native::Site) has them.
+#[derive(Clone, Default)]
+pub struct Location {
+    pub position: String,
+    pub caller: String,
 }

@@ -39,7 +39,7 @@ pub use build::Builder;
 pub use compiled::Compiled;
 pub use element::{Element, Format};
 pub use emit::Library;
-pub use graph::{BlockId, Fold, Type, Update, Value};
+pub use graph::{BlockId, Fold, Location, Type, Update, Value};
 pub use scalar_op::{Direction, ScalarOp};
 pub use target::Target;
 pub use verify::Fault;
@@ -60,6 +60,8 @@ pub struct Options<'a> {
     /// The last graph and the plan are verified in any case.
     pub verifies_each_pass: bool,
     pub tile_size: TileSize,
+    /// Whether a profile sees every nest in a loop, and every inner loop. That slows short ones down.
+    pub times_loops: bool,
     pub is_printed: bool,
 }
 
@@ -136,7 +138,8 @@ impl Compiler<'_> {
             (self.show)(&format!("{prefix}plan"), print::plan(builder, body, &plan));
         }
         verify::verify_plan(builder, body, &plan).map_err(|fault| fault.after("plan"))?;
-        let scratch_bytes = emit::emit_function(builder, &plan, (symbol, depth == 0), target, self.library);
+        let form = emit::Form { name: symbol, is_exported: depth == 0, times_loops: self.options.times_loops };
+        let scratch_bytes = emit::emit_function(builder, &plan, form, target, self.library);
         let plan::Layout { results, overwritten, slots, .. } = plan.layout;
         Ok(Compiled { results, overwritten, scratch_bytes, slots })
     }

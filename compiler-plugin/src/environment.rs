@@ -21,6 +21,10 @@ pub fn verifies_each_pass(module: Op) -> Result<bool> {
     choice(module, "IREE_COLLECTIVES_VERIFY", &[("0", false), ("1", true)])
 }
 
+pub fn times_loops(module: Op) -> Result<bool> {
+    choice(module, "IREE_COLLECTIVES_TIME_LOOPS", &[("0", false), ("1", true)])
+}
+
 pub fn tile_size(module: Op) -> Result<TileSize> {
     use TileSize::*;
     let choices = [("auto", ByCost), ("none", Whole), ("1", AtMost(1)), ("3", AtMost(3)), ("16", AtMost(16))];

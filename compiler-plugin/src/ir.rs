@@ -14,8 +14,8 @@ mod shaped;
 mod sized;
 mod tensor;
 
-pub use builder::{Builder, Size};
-pub use diagnostic::{Diagnostic, LocationId, Result, restate_errors, source_position};
+pub use builder::{Builder, NewOp, Size};
+pub use diagnostic::{Diagnostic, LocationId, Result, restate_errors, source_position, users_position};
 pub use element::{Element, Kind};
 pub use module::{Module, Rewrite};
 pub use op::{Block, Op, Region, Value, ValueExt};

@@ -5,6 +5,7 @@
 
 // Each paragraph imports only from those above it.
 mod aliasing;
+mod contraction;
 mod donations;
 mod kernel;
 mod origin;
@@ -113,6 +114,7 @@ fn expand(module: &mut Module, has_kernels: bool, gamma: Rewrite) -> Result {
 pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
     donations::record(module.op(), stored);
     expand(module, true, gamma::AS_CALLS)?;
+    rewrite(module, &[complex_product::REWRITE, dequantization::REWRITE, polyphase::REWRITE])?;
     rewrite(
         module,
         &[

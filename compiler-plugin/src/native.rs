@@ -68,6 +68,7 @@ fn make_native(module: &Module, mut stored: Stored) -> std::result::Result<(), F
         target: &Target { cpu, features },
         verifies_each_pass: environment::verifies_each_pass(module.op()).map_err(Failure::Error)?,
         tile_size: environment::tile_size(module.op()).map_err(Failure::Error)?,
+        times_loops: environment::times_loops(module.op()).map_err(Failure::Error)?,
         is_printed: environment::dump_folder().is_some(),
     };
     let library = module.with_copy(|copy| {
@@ -139,7 +140,7 @@ fn port_types(function: Op, ports: &[Value]) -> Result<Vec<TensorType>> {
         .collect()
 }
 
-fn collective(Site { work, location }: &Site) -> Option<Collective> {
+fn collective(Site { work, location, .. }: &Site) -> Option<Collective> {
     let Work::Exchange(it) = work else { return None };
     let (count, operand, location) = (Some(it.counts[1] as u64), it.operand.clone(), location.clone());
     Some(Collective {

@@ -46,7 +46,7 @@ pub use profile::{
     report::{RankProfile, write_profile},
 };
 pub use program::compiled::{
-    Body, Callback, Compiled, Compiler, HostBytes, HostFunction, MemoryKind, Moves, Port, Source,
+    Body, Callback, Compiled, Compiler, HostBytes, HostFunction, MemoryKind, Moves, Port, Source, Successor,
 };
 pub use session::{Argument, HostArray, Resident, Session};
 pub use settings::{CompileSettings, Settings};

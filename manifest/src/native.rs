@@ -84,6 +84,9 @@ pub struct Site {
     pub work: Work,
     /// As `file:line:column`, or empty.
     pub location: String,
+    /// If that is in an installed library, the same for the user's own call that led there.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub caller: String,
 }
 
 /// Each lists its references.
@@ -95,6 +98,9 @@ pub enum Work {
         name: String,
         units: usize,
         cycles: u64,
+        /// Of the arrays that it reads and writes.
+        #[serde(default)]
+        bytes: usize,
         /// Whether each call has a cost of its own, so that a worker should get all its units in one.
         #[serde(default)]
         repeats_work: bool,
@@ -125,7 +131,7 @@ pub enum Work {
     },
     /// Nothing, unless the job has failed.
     Poll,
-    /// An outermost loop starts, and ends.
+    /// A loop starts, and ends. Inner ones say so only in code that was compiled for a profile.
     Enter,
     Leave,
     /// `(operand, [root: i32], result)`

@@ -48,7 +48,14 @@ def cached(name: str, parts: Sequence[bytes] | None, make: Callable[[], bytes]) 
 def maker() -> bytes:
     """A digest of what decides the code for any program."""
     settings = [os.fsencode(os.environ.get(variable, "")) for variable in _VARIABLES]
+    settings.append(os.fsencode(_times_loops()))
     return _native.digest([_releases(), (_native.common_cpu() or _native.cpu()).encode(), *settings])
+
+
+def _times_loops() -> str:
+    """A profile looks inside loops, unless it is for a projection, which the time that takes would distort."""
+    is_wanted = os.environ.get("IREE_COLLECTIVES_PROFILE") and not os.environ.get("IREE_COLLECTIVES_PROJECT_WORKERS")
+    return os.environ.get("IREE_COLLECTIVES_TIME_LOOPS") or ("1" if is_wanted else "0")
 
 
 @functools.cache
@@ -93,7 +100,10 @@ def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool 
 
 def _run_undisturbed(command: list[str], given: IO[bytes]) -> tuple[int, bytes, bytes]:
     """The command ends with this process or at an exception here, and at no signal that this process survives."""
-    variables = os.environ | {"IREE_COLLECTIVES_PARENT": str(os.getpid())}
+    variables = os.environ | {
+        "IREE_COLLECTIVES_PARENT": str(os.getpid()),
+        "IREE_COLLECTIVES_TIME_LOOPS": _times_loops(),
+    }
     # A child inherits the mask.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SENT_TO_WHOLE_JOBS)
     try:

@@ -2,7 +2,7 @@
 
 use crate::{
     element::Element,
-    graph::{Block, BlockId, Graph, NodeId, Op, Type, Value},
+    graph::{Block, BlockId, Graph, Location, NodeId, Op, Type, Value},
 };
 use manifest::native::Work;
 use rustc_hash::FxHashMap;
@@ -37,7 +37,7 @@ impl Deref for Builder {
 
 impl Builder {
     /// A number for a `file:line:column`.
-    pub fn add_location(&mut self, location: String) -> usize {
+    pub fn add_location(&mut self, location: Location) -> usize {
         Rc::make_mut(&mut self.graph.locations).push(location);
         self.graph.locations.len() - 1
     }

@@ -14,7 +14,7 @@ const LEAST_FOR_STIRLING: u32 = 10;
 /// B₂, B₄, …
 const BERNOULLI: [f64; 7] = [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0];
 /// `(log 2π - 1) / 2`.
-const STIRLING_CONSTANT: f64 = 0.418_938_533_204_672_74;
+const STIRLING_CONSTANT: f64 = 0.418_938_533_204_672_7;
 /// One less Euler's constant.
 const DIGAMMA_OF_TWO: f64 = 0.422_784_335_098_467_13;
 /// The positive one, and what the nearest f64 lacks of it.

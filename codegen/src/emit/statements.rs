@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     analysis::trip_count,
-    graph::{BlockId, Graph, NodeId, Value},
+    graph::{BlockId, Graph, Location, NodeId, Value},
     plan::{Address, Base, Body, Layout, MOST_WEIGHT, Move, Nest, Place, Plan, Root, Step, weight},
     target::Target,
 };
@@ -47,6 +47,7 @@ struct Emitter<'a, 'w> {
     /// Those that have ended, with their segments. A later one may still ask for a value to be spilled.
     ended: RefCell<Vec<(Frame, Vec<usize>)>>,
     name: &'a str,
+    times_loops: bool,
     loop_depth: Cell<usize>,
     numbers: Cell<usize>,
 }
@@ -78,11 +79,17 @@ struct Surroundings<'a, 'b, 'w> {
 /// And when it has a function of its own.
 struct Parameters<'w>(FxHashMap<Value, Array<'w>>);
 
-/// Adds the function `name` to the library, and gives the bytes of scratch that it needs.
+pub struct Form<'a> {
+    pub name: &'a str,
+    pub is_exported: bool,
+    pub times_loops: bool,
+}
+
+/// Adds the function to the library, and gives the bytes of scratch that it needs.
 pub fn emit_function(
     graph: &Graph,
     Plan { body, layout }: &Plan,
-    (name, is_exported): (&str, bool),
+    Form { name, is_exported, times_loops }: Form,
     target: &Target,
     library: &mut Library,
 ) -> usize {
@@ -101,6 +108,7 @@ pub fn emit_function(
         frames,
         ended,
         name,
+        times_loops,
         loop_depth,
         numbers,
     };
@@ -277,10 +285,11 @@ impl<'a, 'w> Emitter<'a, 'w> {
     }
 
     fn serve(&self, work: Work, location: Option<usize>, tensors: &[Address], nest: &str) {
-        let location = location.and_then(|it| self.graph.locations.get(it)).cloned().unwrap_or_default();
+        let Location { position, caller } =
+            location.and_then(|it| self.graph.locations.get(it)).cloned().unwrap_or_default();
         let (table, serve) = (self.table(tensors), self.pointer(Address::in_slot(slot::SERVE)));
         let site = self.library.borrow().sites.len();
-        self.library.borrow_mut().sites.push(Site { work, location });
+        self.library.borrow_mut().sites.push(Site { work, location: position, caller });
         let call = format_args!("call i32 {serve:#}(ptr %slots, i64 {site}, ptr {table}, ptr {nest})");
         self.stop_unless_zero(self.writer.assign(I32, 1, call));
     }
@@ -345,15 +354,15 @@ impl<'a, 'w> Emitter<'a, 'w> {
         });
         let function = self.library.borrow_mut().nest(writer.text(&body));
         let addresses = Vec::from_iter(places.into_iter().map(|place| self.address(place)));
-        if is_long || self.loop_depth.get() == 0 {
-            let (kind, shape) = (nest.root.name(), nest.shape(graph).iter().map(ToString::to_string));
-            let name = format!("{kind}_{}", Vec::from_iter(shape).join("x"));
-            self.serve(
-                Work::Nest { name, units: units.count, cycles: nest.cycles, repeats_work: units.stretch.is_some() },
-                Some(nest.location),
-                &addresses,
-                &function,
-            );
+        if is_long || self.times_loops || self.loop_depth.get() == 0 {
+            let shape = String::from_iter(nest.shape(graph).iter().map(|length| format!("{length}x")));
+            let name = format!("{} {shape}{}", nest.root.name(), graph[nest.outputs[0]].element);
+            // A slice reads, and an update writes, less than its array.
+            let reached = nest.shape(graph).iter().product::<usize>();
+            let bytes = arrays.iter().map(|(it, _)| graph[*it].count().min(reached) * graph[*it].element.bytes()).sum();
+            let (cycles, repeats_work) = (nest.cycles, units.stretch.is_some());
+            let work = Work::Nest { name, units: units.count, cycles, bytes, repeats_work };
+            self.serve(work, Some(nest.location), &addresses, &function);
         } else {
             let table = self.table(&addresses);
             self.writer.line(format_args!("call void {function}(ptr %slots, ptr {table}, i64 0, i64 {})", units.count));
@@ -381,8 +390,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
         let slot_at = |number: usize| {
             writer.parameter("slots", Scalar::Pointer).advance(Scalar::Pointer, writer.index(number as i64))
         };
-        let is_outermost = self.loop_depth.replace(self.loop_depth.get() + 1) == 0;
-        if is_outermost {
+        let is_timed = self.loop_depth.replace(self.loop_depth.get() + 1) == 0 || self.times_loops;
+        if is_timed {
             self.serve(Work::Enter, Some(node.location), &[], "null");
         }
         variables.iter().for_each(|(position, variable)| variable.set(self.whole(node.operands[*position])));
@@ -428,7 +437,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
             );
         }
         self.loop_depth.set(self.loop_depth.get() - 1);
-        if is_outermost {
+        if is_timed {
             self.serve(Work::Leave, None, &[], "null");
         }
     }

@@ -22,7 +22,8 @@ impl Fault {
 
     /// Names the node, and its source line.
     pub(crate) fn at(self, graph: &Graph, node: NodeId) -> Self {
-        let location = graph.locations.get(graph[node].location).filter(|location| !location.is_empty());
+        let location =
+            graph.locations.get(graph[node].location).map(|it| &it.position).filter(|location| !location.is_empty());
         let line = location.map(|location| format!(" at {location}")).unwrap_or_default();
         Self(format!("{}, in the {}{line}", self.0, op_name(graph, &graph[node])))
     }

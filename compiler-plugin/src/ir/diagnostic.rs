@@ -101,7 +101,19 @@ pub(super) fn led_by_innermost<'c>(context: &'c Context, location: Location<'c>)
 
 /// The innermost `file:line:column` in a location.
 pub fn source_position(location: Location) -> Option<String> {
-    let location = innermost(location)?;
+    position_of(innermost(location)?)
+}
+
+/// If that is in an installed library, the innermost one that is not.
+pub fn users_position(location: Location) -> Option<String> {
+    let is_installed =
+        |position: &String| ["/site-packages/", "/dist-packages/"].iter().any(|it| position.contains(it));
+    source_position(location).filter(is_installed)?;
+    let lines = parts(location).into_iter().filter(|it| it.is_file_line_col_range());
+    lines.filter_map(position_of).find(|it| !is_installed(it))
+}
+
+fn position_of(location: Location) -> Option<String> {
     let file = location.file_line_col_range_filename();
     let (line, column) = (location.file_line_col_range_start_line(), location.file_line_col_range_start_column());
     Some(format!("{}:{line}:{column}", file.as_string_ref().as_str().ok()?))

@@ -258,6 +258,9 @@ impl<'c> Tensor<'c> {
     }
 
     pub fn transpose(self, permutation: &[usize]) -> Self {
+        if permutation.is_sorted() {
+            return self;
+        }
         let shaped = self.shaped();
         let result = shaped.with_shape(permutation.iter().map(|axis| shaped.shape[*axis])).to_type();
         Self::op("transpose", &[self]).list("permutation", permutation).tensor(result)

@@ -7,11 +7,11 @@ use super::{
     values::{Described, Parts, obstacle, pack, unknown_type},
 };
 use crate::{
-    ir::{Block, LocationId, Op, Result, Value as Source, ValueExt, source_position},
+    ir::{Block, LocationId, Op, Result, Value as Source, ValueExt, source_position, users_position},
     legalize::{self, Window},
     placeholder,
 };
-use codegen::{BlockId, Builder, Direction, Element, Fold, ScalarOp, Type, Update, Value};
+use codegen::{BlockId, Builder, Direction, Element, Fold, Location, ScalarOp, Type, Update, Value};
 use manifest::native::Work;
 use melior::ir::{TypeLike, ValueLike, r#type::TupleType};
 use rustc_hash::FxHashMap;
@@ -89,7 +89,11 @@ impl Translator<'_> {
     }
 
     fn locate(&mut self, builder: &mut Builder, op: Op) {
-        let add = || builder.add_location(source_position(op.location()).unwrap_or_default());
+        let add = || {
+            let [position, caller] =
+                [source_position, users_position].map(|find| find(op.location()).unwrap_or_default());
+            builder.add_location(Location { position, caller })
+        };
         let location = *self.locations.entry(LocationId::of(op.location())).or_insert_with(add);
         builder.set_location(location);
     }

@@ -13,7 +13,7 @@ use crate::{
     program::{
         call::Call,
         callbacks::Callbacks,
-        compiled::{Body, Compiled, MemoryKind, Port, Source},
+        compiled::{Body, Compiled, MemoryKind, Port, Source, Successor},
     },
     values::{
         element::Element,
@@ -24,7 +24,13 @@ use crate::{
 };
 use collectives::{ANY_CALLER, count_call};
 use hal::{Driver, ElementType, Footprint, Rank};
-use std::{ptr, sync::Arc};
+use std::{
+    ptr,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 /// The most elements in a program that takes less time than handing it to a rank's workers would,
 const TOO_FEW_FOR_WORKERS: u64 = 1 << 16;
@@ -51,6 +57,13 @@ pub struct Executable {
     /// The caller does the work, if the arguments are ready.
     is_quick: bool,
     dispatcher: Arc<Dispatcher>,
+    succession: Option<Succession>,
+}
+
+struct Succession {
+    successor: Successor,
+    calls: AtomicU64,
+    compiled: OnceLock<Box<Executable>>,
 }
 
 /// The bytes that one member needs for a call.
@@ -96,11 +109,17 @@ impl Executable {
         };
         result_kinds.resize(results.len(), MemoryKind::default());
         let results: Arc<[Port]> = results.into();
+        let mut succession = None;
         let runner = match body {
-            Body::Host { functions, is_replicated, gathered } => Runner::Host {
-                op: Arc::new(HostOp { name: name.clone(), functions, gathered, results: results.clone() }),
-                is_replicated,
-            },
+            Body::Host { functions, is_replicated, gathered, successor } => {
+                // Processes that made unequal numbers of calls would get different bits for what should be replicated.
+                let is_alone = devices.local.len() == devices.count;
+                succession = is_alone.then(|| Succession { successor, calls: 0.into(), compiled: OnceLock::new() });
+                Runner::Host {
+                    op: Arc::new(HostOp { name: name.clone(), functions, gathered, results: results.clone() }),
+                    is_replicated,
+                }
+            }
             Body::Module { module, callbacks, foreign_calls, elements, moves } => {
                 if local.len() < members.len() {
                     devices.check_target(&module)?;
@@ -139,11 +158,15 @@ impl Executable {
             donated,
             footprint,
             is_quick,
+            succession,
         })
     }
 
     /// `arguments` are by local member. Those at the positions in `kept` are not donated.
     pub fn launch(&self, arguments: &[&[&Buffer]], kept: &[i64]) -> Result<Vec<Launched>> {
+        if let Some(successor) = self.successor()? {
+            return successor.launch(arguments, kept);
+        }
         if arguments.len() != self.local.len() {
             let (name, given, expected) = (&self.name, arguments.len(), self.local.len());
             return Err(failure(format!("{name} was given arguments for {given} devices, and has {expected} here")));
@@ -193,6 +216,20 @@ impl Executable {
         };
         outcome.inspect_err(|reason| launched.iter().for_each(|(_, event)| event.settle(Err(reason.clone()))))?;
         Ok(launched)
+    }
+
+    /// Counts a call. The one that reaches the limit compiles, while other threads go on as before.
+    fn successor(&self) -> Result<Option<&Self>> {
+        let Some(Succession { successor, calls, compiled }) = &self.succession else { return Ok(None) };
+        if calls.fetch_add(1, Relaxed) == successor.after_calls {
+            match (successor.compile)().and_then(|it| Self::new(self.devices, it)) {
+                Ok(executable) => _ = compiled.set(Box::new(executable)),
+                Err(error) if error.kind == Kind::Interrupted => return Err(error),
+                // The host can evaluate some ops that we refuse.
+                Err(_) => {}
+            }
+        }
+        Ok(compiled.get().map(Box::as_ref))
     }
 
     pub fn memory_use(&self) -> MemoryUse {

@@ -94,7 +94,7 @@ impl Profiler {
         let value = call(rank);
         let busy = start.elapsed();
         let (collectives, mut computations) = (rank.finish_profile(), rank.finish_timing_computations());
-        for location in computations.totals.iter_mut().filter_map(|it| it.location.as_mut()) {
+        for location in computations.totals.iter_mut().flat_map(|it| [&mut it.location, &mut it.caller]).flatten() {
             moves.get(location).inspect(|moved| location.clone_from(moved));
         }
         let (profile, (whole, trace)) =

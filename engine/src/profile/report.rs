@@ -1,6 +1,6 @@
 //! One trace of all ranks, in the JSON format that Perfetto opens, and a summary.
 
-use hal::{Computation, Computations, Job, MAX_SPANS, Patience, Profile};
+use hal::{Computation, Computations, Job, Limits, MAX_SPANS, Patience, Profile};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::{
@@ -71,12 +71,12 @@ fn write_trace(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
         }
         // These may overlap, which only asynchronous slices can show.
         for (id, &(index, start, time)) in profile.computations.spans.iter().enumerate() {
-            let Computation { name, location, .. } = &profile.computations.totals[index];
+            let Computation { name, location, caller, .. } = &profile.computations.totals[index];
             let start = start.duration_since(origin).unwrap_or_default();
             for (phase, moment) in [("b", start), ("e", start + time)] {
                 let edge = json!({
                     "ph": phase, "cat": "computation", "name": name, "pid": rank, "tid": rank, "id2": {"local": id},
-                    "ts": microseconds(moment), "args": {"location": location},
+                    "ts": microseconds(moment), "args": {"location": location, "caller": caller},
                 });
                 write!(out, ",\n{edge}")?;
             }
@@ -111,14 +111,29 @@ fn write_table(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
 fn write_computations(RankProfile { computations, busy, .. }: &RankProfile, mut out: impl Write) -> io::Result<()> {
     let mut rows: Vec<&Computation> = computations.totals.iter().filter(|it| it.runs > 0).collect();
     rows.sort_by_key(|it| std::cmp::Reverse(it.time));
-    if !rows.is_empty() {
-        writeln!(out, "\n  total_ms   share      runs  the slowest rank's longest computations")?;
+    if rows.is_empty() {
+        return Ok(());
     }
-    for row @ Computation { runs, time, .. } in rows.iter().take(ROWS_SHOWN) {
-        let (milliseconds, share) = (time.as_secs_f64() * 1e3, 100.0 * time.div_duration_f64(*busy));
-        writeln!(out, "{milliseconds:>10.3}  {share:>5.1}%  {runs:>8}  {}", title(row))?;
+    let heads = "  total_ms   share  first_ms      runs  cores    GB/s  GFLOP/s";
+    writeln!(out, "\n{heads}  the slowest rank's longest computations")?;
+    for row @ Computation { runs, time, first_time, help, .. } in rows.iter().take(ROWS_SHOWN) {
+        let [total, first] = [time, first_time].map(|it| it.as_secs_f64() * 1e3);
+        let (share, cores) = (100.0 * time.div_duration_f64(*busy), 1.0 + help.div_duration_f64(*time));
+        let [bytes, operations] = [row.bytes, row.operations].map(|each| match each * row.runs_on_all_workers as f64 {
+            0.0 => String::new(),
+            all => format!("{:.1}", all / time.as_nanos() as f64),
+        });
+        write!(
+            out,
+            "{total:>10.3}  {share:>5.1}%  {first:>8.3}  {runs:>8}  {cores:>5.1}  {bytes:>6}  {operations:>7}"
+        )?;
+        writeln!(out, "  {}", title(row))?;
     }
-    Ok(())
+    let Limits { bytes, operations } = Limits::of_one_core();
+    writeln!(
+        out,
+        "one core here reads memory at {bytes:.0} GB/s, and multiplies f32 matrices at {operations:.0} GFLOP/s"
+    )
 }
 
 fn write_projection(RankProfile { computations, busy, .. }: &RankProfile, mut out: impl Write) -> io::Result<()> {
@@ -140,6 +155,13 @@ fn write_projection(RankProfile { computations, busy, .. }: &RankProfile, mut ou
     writeln!(out, "projected workers busy: {workers:.2} by the clock, {estimate:.2} by estimated cycles")
 }
 
-fn title(Computation { name, location, .. }: &Computation) -> String {
-    location.as_ref().map_or(name.clone(), |location| format!("{name} at {location}"))
+fn title(Computation { name, location, caller, .. }: &Computation) -> String {
+    match (caller, location) {
+        (Some(caller), Some(location)) => {
+            let in_package = location.rsplit_once("-packages/").map_or(&location[..], |(_, rest)| rest);
+            format!("{name} at {caller}, in {in_package}")
+        }
+        (_, Some(location)) => format!("{name} at {location}"),
+        _ => name.clone(),
+    }
 }

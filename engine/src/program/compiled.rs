@@ -99,7 +99,14 @@ pub enum Body {
         is_replicated: bool,
         /// In place of collectives, each function gets every member's part of the arguments at these positions.
         gathered: Vec<usize>,
+        successor: Successor,
     },
+}
+
+/// The module that takes over from the host's functions, if they are called often.
+pub struct Successor {
+    pub after_calls: u64,
+    pub compile: Box<dyn Fn() -> Result<Compiled> + Send + Sync>,
 }
 
 /// A place where a module calls the host, through streams that are given by name.

@@ -15,19 +15,28 @@ import numpy as np
 from ..importer import _jaxlib
 from ..importer._jaxlib import Ops, ir
 from . import _xla_runtime
-from ._ports import HostFunction, Port, array_types, on_bytes, size_of
+from ._ports import HostFunction, Port, array_types, on_bytes, port_of, size_of
 
 # On the module of one of JAX's own functions, such as an op outside any `jit`.
 EAGER_ATTRIBUTE = "collectives.is_eager"
 
 # Results are copied from XLA. With more in its arrays than this, an op is worth a compile of ours.
 _MOST_BYTES = 32 << 20
+# Roughly, in nanoseconds: a compile of ours, and what that saves in a call, on each byte, and on each that is sorted.
+_COMPILE, _SAVED_IN_A_CALL, _SAVED_ON_A_BYTE, _SAVED_ON_A_SORTED_BYTE = 60e6, 40e3, 0.25, 12
 _NEEDS_RANKS = ("all_", "collective_", "reduce_scatter", "ragged_all_to_all", "replica_id", "send", "recv")
 _OF_PARTITIONING = ("mhlo.sharding", "sdy.", "mhlo.spmd_", "mhlo.num_partitions", "arg_attrs", "res_attrs")
 
 
 def is_small(ports: Sequence[Port], copies: int = 1) -> bool:
     return None not in ports and size_of(ports) * copies <= _MOST_BYTES
+
+
+def calls_worth_a_compile(ops: Ops, ports: Sequence[Port]) -> int:
+    """After so many, the time that has been lost would have paid for one."""
+    sorted_ports = [port_of(it.type) for op in ops.named("stablehlo.sort") for it in op.operands]
+    saved = _SAVED_IN_A_CALL + _SAVED_ON_A_BYTE * size_of(ports) + _SAVED_ON_A_SORTED_BYTE * size_of(sorted_ports)
+    return int(_COMPILE / saved)
 
 
 def needs_ranks(ops: Ops) -> bool:

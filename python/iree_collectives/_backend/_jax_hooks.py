@@ -39,6 +39,9 @@ def register() -> None:
     _jax_internals.wrap_dlpack_device(_dlpack.device_of)
     _jax_internals.wrap_dlpack_export(functools.partial(_dlpack.export, _cpu_alias.xlas_cpu))
     _jax_internals.wrap_dlpack_import(functools.partial(_dlpack.adopt, _cpu_alias.xlas_cpu))
+    if os.environ.get("IREE_COLLECTIVES_PROFILE"):
+        # The user's own frame may be far below a library's.
+        jax.config.update("jax_traceback_in_locations_limit", -1)
     chosen = (jax.config.values["jax_platforms"] or "cpu").split(",")
     if chosen == [PLATFORM]:
         _cpu_alias.answer_to_cpu(PLATFORM)

@@ -1,7 +1,7 @@
 """Tells a program from its place in the source, so that an edit elsewhere in a file does not cost a compile."""
 
 import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import _native
@@ -19,13 +19,13 @@ def identity_of(module: Any) -> bytes:
 def positions_of(ops: Ops) -> tuple[list[str], bytes]:
     """Each `file:line:column` that an op has, and which op has which. If the latter are equal, the lists pair up."""
     numbers: dict[str | None, int] = {None: 0}
-    known: dict[Any, int] = {}
+    known: dict[Any, list[int]] = {}
     of_ops = array.array("I")
     for op in ops.all:
         location = op.location
-        if (number := known.get(key := location.attr)) is None:
-            number = known[key] = numbers.setdefault(_innermost(location), len(numbers))
-        of_ops.append(number)
+        if (own := known.get(key := location.attr)) is None:
+            own = known[key] = [numbers.setdefault(it, len(numbers)) for it in _shown(location)]
+        of_ops.extend(own)
     return [position for position in numbers if position], of_ops.tobytes()
 
 
@@ -35,12 +35,21 @@ def moves(before: Sequence[str], now: Sequence[str]) -> dict[str, str]:
     return changed | {old.rpartition(":")[0]: new.rpartition(":")[0] for old, new in changed.items()}
 
 
-def _innermost(location: Any) -> str | None:
-    """The position that our messages and profiles give."""
-    while isinstance(location, ir.NameLoc):
-        location = location.child_loc
-    if isinstance(location, ir.FileLineColLoc):
-        return f"{location.filename}:{location.start_line}:{location.start_col}"
-    if isinstance(location, ir.CallSiteLoc):
-        return _innermost(location.callee) or _innermost(location.caller)
-    return next(filter(None, map(_innermost, location.locations)), None) if isinstance(location, ir.FusedLoc) else None
+def _shown(location: Any) -> tuple[str | None, str | None]:
+    """The positions that our messages and profiles give: the innermost, and the innermost of the user's own."""
+    own = (it for it in _from_innermost(location) if "/site-packages/" not in it and "/dist-packages/" not in it)
+    return next(_from_innermost(location), None), next(own, None)
+
+
+def _from_innermost(location: Any) -> Iterator[str]:
+    pending = [location]
+    while pending:
+        location = pending.pop()
+        if isinstance(location, ir.NameLoc):
+            pending.append(location.child_loc)
+        elif isinstance(location, ir.FileLineColLoc):
+            yield f"{location.filename}:{location.start_line}:{location.start_col}"
+        elif isinstance(location, ir.CallSiteLoc):
+            pending += [location.caller, location.callee]
+        elif isinstance(location, ir.FusedLoc):
+            pending += reversed(location.locations)

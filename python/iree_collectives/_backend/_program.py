@@ -59,6 +59,8 @@ class Compiled:
     # or one for the unpartitioned program, with the shardings of the arguments and the results.
     whole: bytes | None = None
     shardings: Sequence[Sharding] = ()
+    # After how many calls such a program is made into a module after all.
+    calls_on_host: int = 0
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -74,13 +76,14 @@ class Program(Compiled):
     functions: list[HostFunction]
     gathered: list[int]
     source: Source
+    compile_as_module: Callable[[], "Program"]
 
 
-def make_program(source: Source, callbacks: Sequence[Callable[..., Any]] = ()) -> Program:
+def make_program(source: Source, callbacks: Sequence[Callable[..., Any]] = (), *, as_module: bool = False) -> Program:
     """The source's module is in the current context, and is left as it is."""
     ops = Ops(source.module)
     positions, which_op_has_which = _positions.positions_of(ops)
-    fields = source.compiled or _find_or_compile(source, ops, positions, which_op_has_which)
+    fields = source.compiled or _find_or_compile(source, ops, positions, which_op_has_which, as_module)
     compiled, members = Compiled(**fields), source.members
     functions = [_eager.load(executable, compiled.arguments) for executable in compiled.executables]
     if compiled.plan:
@@ -90,6 +93,7 @@ def make_program(source: Source, callbacks: Sequence[Callable[..., Any]] = ()) -
     # JAX keeps an executable for as long as its module lasts, so this must not hold that.
     kept = _jaxlib.parse(compiled.description) if _CANNOT_BE_KEPT & ops.call_targets() else _jaxlib.copy(source.module)
     small = fields if len(compiled.vmfb or b"") <= _LONGEST_SECOND_COPY else None
+    source_kept = dataclasses.replace(source, module=kept, has_callbacks=bool(callbacks), compiled=small)
     return Program(
         **fields,
         members=members,
@@ -99,15 +103,23 @@ def make_program(source: Source, callbacks: Sequence[Callable[..., Any]] = ()) -
         moves={} if source.compiled else _positions.moves(compiled.positions, positions),
         functions=functions * len(members) if len(functions) == 1 else functions,
         gathered=_eager.gathered(compiled.arguments, compiled.shardings),
-        source=dataclasses.replace(source, module=kept, has_callbacks=bool(callbacks), compiled=small),
+        source=source_kept,
+        compile_as_module=functools.partial(_compile_as_module, source_kept),
     )
 
 
-def _find_or_compile(source: Source, ops: Ops, positions: list[str], which_op_has_which: bytes) -> dict[str, Any]:
+def _compile_as_module(source: Source) -> Program:
+    with _jaxlib.within(source.module.context):
+        return make_program(dataclasses.replace(source, compiled=None), as_module=True)
+
+
+def _find_or_compile(
+    source: Source, ops: Ops, positions: list[str], which_op_has_which: bytes, as_module: bool
+) -> dict[str, Any]:
     """Gives the fields of a `Compiled`."""
     module, targets, can_be_kept = source.module, _foreign.targets_of(ops), not _CANNOT_BE_KEPT & ops.call_targets()
     name = module.attributes["sym_name"].value if "sym_name" in module.attributes else "a program"
-    is_eager = _native.leaves_eager_ops() and _eager.EAGER_ATTRIBUTE in module.attributes
+    is_eager = not as_module and _native.leaves_eager_ops() and _eager.EAGER_ATTRIBUTE in module.attributes
     identity = _positions.identity_of(module)
 
     def compile(targets: dict[str, bool]) -> bytes:
@@ -186,6 +198,9 @@ def _leave_to_host(compiled: Compiled, module: Any, per_rank: Split) -> bool:
     partitions = per_rank.partitions or 1
     # A solve magnifies its last bits, and in JAX it gives the same ones with and without `jit`.
     if _lapack.needs_kernels(per_rank.ops):
+        return False
+    compiled.calls_on_host = _eager.calls_worth_a_compile(per_rank.ops, compiled.arguments + compiled.results)
+    if not compiled.calls_on_host:
         return False
     if not _eager.needs_ranks(per_rank.ops):
         if not _eager.is_small(compiled.arguments + compiled.results):

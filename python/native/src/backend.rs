@@ -9,7 +9,7 @@ use crate::{
 use collectives::{StoreRequest, log};
 use engine::{
     Body, Callback, CompileSettings, Compiled, Compiler, Devices, Engine, Failure, HostBytes, HostFunction, MemoryKind,
-    Moves, Port, Source, View, failure,
+    Moves, Port, Source, Successor, View, failure,
 };
 use hal::Rank;
 use pyo3::{exceptions::PyKeyboardInterrupt, ffi, prelude::*, pybacked::PyBackedBytes, types::PyList};
@@ -48,6 +48,8 @@ struct Program {
     functions: Vec<Py<PyAny>>,
     is_replicated: bool,
     gathered: Vec<usize>,
+    calls_on_host: u64,
+    compile_as_module: Py<PyAny>,
     source: Py<PyAny>,
 }
 
@@ -159,6 +161,8 @@ impl Program {
         if let Some(reason) = module.as_ref().and_then(hal::Module::fallback_reason) {
             report_fallback(&self.name, reason, &self.members);
         }
+        let as_module = Object(Held::new(self.compile_as_module));
+        let compile = move || as_module.with(|it| it.call0()?.extract::<Program>()?.into_compiled());
         let body = match module {
             Some(module) => Body::Module {
                 module,
@@ -171,6 +175,7 @@ impl Program {
                 functions: self.functions.into_iter().map(host).collect(),
                 is_replicated: self.is_replicated,
                 gathered: self.gathered,
+                successor: Successor { after_calls: self.calls_on_host, compile: Box::new(compile) },
             },
         };
         let port = |port: Option<(String, Vec<usize>)>| match port {

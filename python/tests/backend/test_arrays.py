@@ -202,6 +202,21 @@ def test_a_users_function_is_ours_to_compile_however_jax_is_wrapped_round_it(dev
     assert (found.tolist(), len(compiles)) == ((X * 2 + 1).tolist(), 1)
 
 
+def test_an_eager_op_gets_our_code_once_it_has_been_repeated(devices, compiles):
+    x = jax.device_put(np.zeros((1000, 1001), "i4"), devices[0])
+    counts = []
+    for _ in range(100):
+        x = x + 1
+        counts.append(len(compiles))
+    assert (counts[:5], counts[-1], np.unique(x).tolist()) == ([0] * 5, 1, [100])
+
+
+def test_a_long_eager_sort_gets_our_code_at_once(devices, compiles):
+    x = np.random.default_rng(0).permutation(2_000_000).astype("i4")
+    assert (jnp.sort(jax.device_put(x, devices[0])) == np.arange(len(x))).all()
+    assert len(compiles) == 1
+
+
 def test_an_eager_gradient_needs_no_compiler(devices, compiles):
     found = jax.grad(lambda x: (jax.nn.relu(x - 3) ** 2).sum() + jnp.where(x > 1, x, 0).mean())(by_row(devices))
     assert (found.tolist(), compiles) == ((2 * np.maximum(X - 3, 0) + (X > 1) / 32).tolist(), [])

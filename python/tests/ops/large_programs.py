@@ -54,11 +54,13 @@ PROGRAMS = {
     "stencil": (relax, [(70, 150, 131)], 30),
     "square_product": (jnp.matmul, [(700, 700)] * 2, 30),
     "one_transform": (lambda x: jnp.fft.irfftn(jnp.fft.rfftn(x) * 2), [(64, 90, 70)], 30),
+    "long_transform": (lambda x: jnp.fft.irfft(jnp.fft.rfft(x) * 2), [(2_000_000,)], 30),
     "one_sort": (lambda x: (jnp.argsort(x), jnp.lexsort([x, x.round()]), lax.top_k(x, 30_000)), [(500_000,)], 30),
     "one_scan": (lambda x: (jnp.cumsum(x), lax.cummax(x, reverse=True)), [(1_000_003,)], 30),
     "scan_of_columns": (lambda x: lax.cumsum(x, 0, reverse=True), [(500, 2050)], 30),
     "one_cholesky": (lambda x: jnp.linalg.cholesky(x + 99 * jnp.eye(len(x))), [(1100, 1100)], 5),
     "one_solve": (lambda x, y: jnp.linalg.solve(x + 99 * jnp.eye(len(x)), y), [(1100, 1100), (1100, 300)], 5),
+    "one_qr": (lambda x: jnp.linalg.qr(x), [(1500, 700)], 5),
     "medley": (lambda x: medley(x, jnp.arange(700) * 5 % 11), [(700, 300)], 5),
 }
 

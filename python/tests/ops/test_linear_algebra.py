@@ -1,5 +1,7 @@
 """FFTs and matrix decompositions. Where one is not unique, its defining equations are checked."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as linalg
@@ -66,6 +68,62 @@ def test_solves(dtype, tolerance):
     assert_as_jax(
         function, normal(2, 5, 5, dtype=dtype), normal(2, 5, 5, dtype=dtype, seed=1), ranks=2, tolerance=tolerance
     )
+
+
+@every_type
+@pytest.mark.parametrize("shape", [(17, 17), (33, 70), (300, 300), (300, 9), (9, 300), (260, 140)])
+def test_factors_of_several_blocks_multiply_back(dtype, tolerance, shape):
+    a = normal(*shape, dtype=dtype)
+    definite = a @ adjoint(a) / shape[1] + np.eye(len(a), dtype=dtype)
+
+    def function(a, definite):
+        return linalg.lu(a), jnp.linalg.qr(a), [linalg.cholesky(definite, lower) for lower in (True, False)]
+
+    (p, lower, upper), (q, r), (left, right) = ours(function, a, definite)
+    pairs = [(p @ lower @ upper, a), (q @ r, a), (adjoint(q) @ q, np.eye(min(shape)))]
+    for found, expected in [*pairs, (left @ adjoint(left), definite), (adjoint(right) @ right, definite)]:
+        np.testing.assert_allclose(found, expected, atol=tolerance / 10)
+    assert abs(lower).max() <= 2**0.5
+
+
+@every_type
+@pytest.mark.parametrize(("n", "sides"), [(13, 1), (45, 3), (70, 37), (270, 140)])
+def test_triangular_solves_of_several_blocks(dtype, tolerance, n, sides):
+    def function(a, b):
+        names, solved = ["left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal"], []
+        for flags in itertools.product([False, True], repeat=4):
+            form = dict(zip(names, [*flags, sum(flags) == 2], strict=True))
+            solved.append(lax.linalg.triangular_solve(a, b if form["left_side"] else b.T, **form))
+        return solved
+
+    a = normal(n, n, dtype=dtype) / n + 2 * np.eye(n, dtype=dtype)
+    assert_as_jax(function, a, normal(n, sides, dtype=dtype), tolerance=tolerance / 10)
+
+
+def test_a_failure_in_a_later_block_is_noticed():
+    a = np.diag(np.where(np.arange(200) == 150, 0.0, 2))
+    factor, (sign, _) = ours(lambda a: (jnp.linalg.cholesky(a), jnp.linalg.slogdet(a)), a)
+    assert np.isnan(np.diag(factor)).all() and sign == 0
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("f4", 1e-25), ("f4", 1e25), ("f8", 1e-200), ("c16", 1e200)])
+def test_qr_of_entries_whose_squares_are_out_of_range(dtype, scale):
+    a = normal(70, 50, dtype=dtype)
+    q, r = ours(jnp.linalg.qr, a * scale)
+    np.testing.assert_allclose(q @ (r / scale), a, atol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 2e-6), ("f8", 4e-15)])
+@pytest.mark.parametrize("length", [2**17, 270_000, 67 * 1009 * 2, 3**11])
+def test_long_ffts(dtype, tolerance, length):
+    def every(fft, x, z):
+        return fft.fft(z), fft.ifft(z), fft.rfft(x), fft.irfft(z[:, : length // 2 + 1], length)
+
+    x = normal(2, length, dtype=dtype)
+    z = x + 1j * x[::-1]
+    exact = every(np.fft, x.astype(np.longdouble), z.astype(np.clongdouble))
+    for found, expected in zip(ours(lambda x, z: every(jnp.fft, x, z), x, z), exact, strict=True):
+        assert abs(found - expected).max() < tolerance * abs(expected).max()
 
 
 @every_type

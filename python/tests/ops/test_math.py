@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from checks import assert_as_jax, assert_close, assert_stablehlo, normal, ours
@@ -25,11 +26,12 @@ def wide_range(dtype, seed):
     return np.concatenate([EDGES, random.choice([-1, 1], exponents.size) * 2**exponents]).astype(dtype)
 
 
-def assert_within_ulps(found, exact, name):
+def assert_within_ulps(found, exact, name, size=None):
     """A subnormal result may be flushed, and the largest ones may overflow."""
+    size = abs(exact) if size is None else size
     limits, rounded = np.finfo(found.dtype), exact.astype(found.dtype)
     error = np.where(abs(exact) > limits.max / 4, 0, np.maximum(abs(found - exact) - 4 * limits.tiny, 0))
-    ulps = np.where((found == rounded) | (np.isnan(found) & np.isnan(exact)), 0, error / abs(exact) / limits.eps)
+    ulps = np.where((found == rounded) | (np.isnan(found) & np.isnan(exact)), 0, error / size / limits.eps)
     worst = np.argmax(np.nan_to_num(ulps, nan=np.inf))
     assert ulps[worst] <= MOST_ULPS, f"{name} at {worst}: {found[worst]} for {exact[worst]}"
 
@@ -54,6 +56,90 @@ def test_complex_functions_are_within_a_few_ulps_of_their_length(dtype):
     for name, found in ours(lambda z: {it: getattr(jnp, it)(z) for it in COMPLEX.split()}, z).items():
         exact = 2 * np.exp(z.astype("c32") / 2) * np.sinh(z.astype("c32") / 2) if name == "expm1" else None
         assert_within_ulps(found, getattr(np, name)(z.astype("c32")) if exact is None else exact, name)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_gamma_functions_are_within_a_few_ulps(dtype):
+    """Beside their zeros too. For negative arguments that is of the terms that the reflection formula subtracts."""
+    random = np.random.default_rng(0)
+    near = [
+        it + random.choice([-1, 1], 150) * 2 ** random.uniform(-40, -1, 150) for it in (0, 1, 2, -3, 1.46163214496836)
+    ]
+    x = np.concatenate([*near, random.uniform(-12, 12, 1500), 2 ** random.uniform(-100, 100, 300)]).astype(dtype)
+    x = x[(x > 0) | (x != x.round())]
+    found = ours(lambda x: (lax.lgamma(x), lax.digamma(x)), x)
+    with mpmath.workprec(120):
+        for ours_, function in zip(found, [lambda it: mpmath.loggamma(it).real, mpmath.digamma], strict=True):
+            exact = np.array([np.longdouble(str(function(mpmath.mpf(it)))) for it in x.tolist()])
+            terms = np.array([1 + abs(float(function(1 - it))) if it < 0 else 0 for it in x.tolist()])
+            assert_within_ulps(ours_, exact, function.__name__, abs(exact) + terms)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_gamma_functions_at_their_poles_and_limits(dtype):
+    x = np.array([0, -0.0, -1, -2, -4096, 1, 2, np.inf, -np.inf, np.nan], dtype)
+    lgamma, digamma = ours(lambda x: (lax.lgamma(x), lax.digamma(x)), x)
+    np.testing.assert_array_equal(lgamma, [np.inf] * 5 + [0, 0, np.inf, np.inf, np.nan])
+    np.testing.assert_array_equal(np.delete(digamma, [5, 6]), [np.nan] * 5 + [np.inf, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_powers_are_accurate_to_the_ends_of_the_range(dtype):
+    random, limit = np.random.default_rng(0), np.log(np.finfo(dtype).max)
+    x = np.exp(random.choice([-1, 1], 9000) * 2 ** random.uniform(-20, 4, 9000)).astype(dtype)
+    y = (random.uniform(-limit, limit, 9000) / np.log(x)).astype(dtype)
+    assert_within_ulps(ours(jnp.power, x, y), x.astype(np.longdouble) ** y, "power")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_powers_roots_and_remainders_that_a_float_can_hold_are_exact(dtype):
+    whole = np.arange(-200, 200, dtype=dtype)
+    x, y = (it.ravel() for it in np.meshgrid(np.arange(-10, 11, dtype=dtype), np.arange(8, dtype=dtype)))
+    assert_close(ours(lambda x, y, cubes: (x**y, jnp.cbrt(cubes)), x, y, whole**3), (x**y, whole))
+    x, y = whole * np.array(0.1, dtype), np.resize(np.array([0.1, -0.3, 0.7, 1e-5], dtype), 400)
+    assert_close(ours(lax.rem, x, y), np.fmod(x, y))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_powers_with_constant_exponents(dtype):
+    x, exponents = wide_range(dtype, 0), [0.5, -0.5, 1.5, -1.5, -2.0, 3.0, -3.0, 4.0, 7.5, 8.0, -8.0, 9.0]
+    for found, exponent in zip(ours(lambda x: [lax.pow(x, it) for it in exponents], x), exponents, strict=True):
+        exact = np.power(x.astype(np.longdouble), np.full(len(x), exponent))
+        assert_within_ulps(found, exact, exponent)
+        assert (np.signbit(found) == np.signbit(exact))[~np.isnan(exact)].all(), exponent
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_complex_functions_over_the_whole_range(dtype):
+    def every(library, z, w):
+        unary = {name: getattr(library, name)(z) for name in ["sqrt", "log", "abs", "sign"]}
+        return unary | {"divide": z / w, "log1p": library.log1p(z), "power": z ** (w / abs(w))}
+
+    real = np.finfo(dtype).dtype
+    parts = [np.random.default_rng(it).permutation(wide_range(real, it)[len(EDGES) :]) for it in range(4)]
+    z, w = (parts[0] + 1j * parts[1]).astype(dtype), (parts[2] + 1j * parts[3]).astype(dtype)
+    exact = every(np, z.astype("c32"), w.astype("c32"))
+    exact["log1p"] = np.where(abs(z) < 1e-5, z.astype("c32") * (1 - z / 2 + z * z / 3 - z**3 / 4), exact["log1p"])
+    for name, found in ours(lambda z, w: every(jnp, z, w), z, w).items():
+        # A power magnifies the error of its exponent.
+        size = abs(exact[name]) * (1 + abs(exact["log"]) if name == "power" else 1)
+        assert_within_ulps(found, exact[name], name, size)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("name", ["sqrt", "log", "exp", "sinh", "cosh", "tanh"])
+def test_complex_functions_keep_signed_zeros_and_branch_cuts(name, dtype):
+    edges = [0.0, -0.0, 1, -1, 0.5, -3]
+    z = np.array([complex(re, im) for re in [*edges, np.inf, -np.inf] for im in edges], dtype)
+    found, expected = (it.view(z.real.dtype) for it in (np.asarray(ours(getattr(jnp, name), z)), getattr(np, name)(z)))
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
+
+
+def test_complex_division_at_zero_and_infinity():
+    z, w = np.array([[1 + 1j, 0], [complex(np.inf, np.inf), 1 + 2j], [1, complex(np.inf, np.inf)], [0, 0]], "c8").T
+    found = np.asarray(ours(lax.div, z, w))
+    np.testing.assert_array_equal(found.view("f4"), [np.inf, np.inf, np.inf, -np.inf, 0, 0, np.nan, np.nan])
 
 
 def test_complex_division_and_length_do_not_overflow():

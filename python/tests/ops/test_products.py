@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import assert_as_jax, assert_close
-from conftest import BIN, mesh_of
+from conftest import BIN, four_ranks, mesh_of
 from jax import lax
 
 import iree_collectives
@@ -82,6 +82,50 @@ def test_convolutions_and_their_gradients(layout, groups, window):
     sizes = [{"N": 3, "C": 18, "H": 17, "W": 21}, {"O": 36, "I": 18 // groups, "H": 3, "W": 2}]
     arguments = [integers(*map(size.get, axes)) for size, axes in zip(sizes, layout, strict=False)]
     assert_as_jax(with_gradients(function), *arguments)
+
+
+@pytest.mark.parametrize(("dilation", "width"), [(2, 1), (2, 3), (3, 6), (4, 2), (5, 7)])
+@pytest.mark.parametrize("padding", [(0, 0), (6, 9), (-3, 2), (1, -4)])
+def test_a_dilated_input_meets_only_its_own_weights(dilation, width, padding):
+    """So an infinity reaches the same outputs as in JAX."""
+
+    def function(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), [padding, (1, 1)], (dilation, 2), feature_group_count=2)
+
+    x = integers(2, 4, 9, 5)
+    x[1, 2, 4, 3] = np.inf
+    assert_as_jax(function, x, abs(integers(6, 2, width, 2)) + 1)
+
+
+@pytest.mark.parametrize(
+    "spec", ["mk,kn->mn", "km,nk->nm", "bmk,bkn->bmn", "kbm,nbk->mbn", "mkb,knb->mnb", "bmk,bnk->mn"]
+)
+@pytest.mark.parametrize(("m", "n"), [(1, 700), (700, 1), (3, 300), (300, 3), (40, 50)])
+def test_complex_products(spec, m, n):
+    def function(a, b):
+        pairs = [(a, b), (a.conj(), b), (a.real.astype(a.dtype), b), (a, b.imag.astype(a.dtype))]
+        return [jnp.einsum(spec, *it) for it in pairs]
+
+    lengths = {"m": m, "n": n, "k": 19, "b": 3}
+    parts = [integers(2, *map(lengths.get, axes)) for axes in spec.split("->")[0].split(",")]
+    assert_as_jax(function, *[re + 1j * im for re, im in parts])
+
+
+DEQUANTIZED = {
+    "groups": lambda x, q, s: x @ (q.astype("f4") * s).reshape(len(q), -1).T,
+    "offsets": lambda x, q, s: ((q - 1).astype("f4") * s + s).reshape(len(q), -1) @ x[0],
+    "repeated": lambda x, q, s: x @ (q.reshape(len(q), -1) * jnp.repeat(s[..., 0], q.shape[2], 1)).T,
+    "nibbles": lambda x, q, s: x @ (jnp.concatenate([q[..., :16] & 15, q[..., :16] >> 4], 2) * s).reshape(len(q), -1).T,
+    "by columns": lambda x, q, s: x[:, : len(q)] @ (q * s).reshape(len(q), -1),
+}
+
+
+@pytest.mark.parametrize("form", DEQUANTIZED)
+def test_a_vector_times_quantized_weights_never_writes_them_out(form):
+    arguments = integers(1, 640), integers(500, 20, 32, dtype="i1"), integers(500, 20, 1)
+    assert_as_jax(DEQUANTIZED[form], *arguments)
+    compiled = jax.jit(DEQUANTIZED[form]).lower(*jax.device_put(arguments, four_ranks()[0])).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < arguments[1].nbytes / 2
 
 
 @pytest.mark.parametrize("workers", [1, 3])

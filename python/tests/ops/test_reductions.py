@@ -126,6 +126,29 @@ def test_sorts_at_the_size_of_a_vocabulary():
     assert_as_jax(function, normal(2, 50_257), np.random.default_rng(0).integers(0, 2**32, (2, 50_257), "u4"), ranks=2)
 
 
+@pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "f8", "i8"])
+@pytest.mark.parametrize("shape", [(50, 7), (9, 48), (3, 49), (2, 3000), (70_001,)])
+def test_sorts_of_any_length_and_spread_are_stable(dtype, shape):
+    def function(x):
+        tops = [lax.top_k(x, k) for k in (1, shape[-1] // 13 + 1, shape[-1] // 2)]
+        return jnp.sort(x), jnp.argsort(x), jnp.argsort(x, 0, descending=True), jnp.lexsort([x[..., ::-1], x]), tops
+
+    smooth, rising = normal(*shape, dtype="f8"), np.arange(np.prod(shape)).reshape(shape)
+    # Most of the last are equal in their leading bits.
+    spreads = [20 * smooth, smooth.round(), 0 * smooth, rising % 128, np.where(smooth > 2, 100, 1 + smooth * 1e-6)]
+    x = np.stack(spreads).astype(dtype)
+    found, expected = ours(function, x), jax.jit(function)(x)
+    assert_close(found, expected)
+    np.testing.assert_array_equal(np.signbit(found[0]), np.signbit(expected[0]))
+
+
+def test_a_sort_of_a_dynamic_shape_along_its_first_axis():
+    body = """%y = "stablehlo.sort"(%a) ({ ^bb0(%p: tensor<f32>, %q: tensor<f32>):
+        %less = stablehlo.compare LT, %p, %q : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        stablehlo.return %less : tensor<i1> }) {dimension = 0 : i64} : ($a) -> $y"""
+    assert_stablehlo(body, [normal(70, 3)], np.sort(normal(70, 3), 0), is_dynamic=True)
+
+
 def test_a_comparator_as_older_exports_end_it():
     text = """
     func.func @greater(%p: tensor<f32>, %q: tensor<f32>, %i: tensor<i32>, %j: tensor<i32>) -> tensor<i1> {

@@ -52,6 +52,7 @@ mod tensor;
 
 mod native;
 
+mod limits;
 mod local_rank;
 mod memory;
 mod peers;
@@ -79,6 +80,7 @@ pub use error::{Error, Result};
 pub use host_streams::ForeignCall;
 pub use host_streams::{HostStreams, StreamError};
 pub use iree::Driver;
+pub use limits::Limits;
 pub use local_rank::LocalRank;
 pub use manifest::{Direction, ElementType, Manifest, Name, Sharding, Stream, TensorType};
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! Runs a module that is machine code, as [`manifest::native`] describes, without IREE's VM or devices.
 
 mod copies;
+mod descriptions;
 mod groups;
 mod references;
 mod timing;

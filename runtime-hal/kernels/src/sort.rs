@@ -47,7 +47,8 @@ fn sort_lanes(orders: &[SortKey], operands: &[Operand], results: &mut [Output], 
     let mut made = Vec::from_iter(results.iter().map(|it| room(it.bytes.len())));
     for lane in 0..lanes {
         let lines = Vec::from_iter(operands.iter().zip(&mut given).map(|(whole, own)| {
-            let (size, bytes) = (whole.element.bytes(), &mut bytemuck::cast_slice_mut(own)[..whole.bytes.len() / lanes]);
+            let (size, bytes) =
+                (whole.element.bytes(), &mut bytemuck::cast_slice_mut(own)[..whole.bytes.len() / lanes]);
             let elements = whole.bytes.chunks(size).skip(lane).step_by(lanes);
             bytes.chunks_mut(size).zip(elements).for_each(|(to, from)| to.copy_from_slice(from));
             Operand { element: whole.element, shape: &whole.shape[..2], bytes }
@@ -120,7 +121,7 @@ impl<W: Word> Line<'_, W> {
         if self.carries_value {
             with_bits_of!(self.values[0].element, T => {
                 let values = &self.values[0].values::<T>()[self.start..][positions];
-                entries.extend(ranks.iter().zip(values).map(|(rank, value)| [*rank, W::of((*value).into())]))
+                entries.extend(ranks.iter().zip(values).map(|(rank, value)| [*rank, W::of(Into::<u64>::into(*value))]))
             })
         } else {
             entries.extend(ranks.iter().zip(positions).map(|(rank, position)| [*rank, W::of(position as u64)]))
@@ -176,7 +177,8 @@ impl<W: Word> Line<'_, W> {
         stretches.iter().for_each(|(_, bounds)| ends.iter_mut().zip(bounds).for_each(|(end, own)| *end += own));
         let mut shares = Vec::from_iter((0..buckets.count).map(|bucket| {
             let kept = ends[bucket + 1].min(self.kept) - ends[bucket].min(self.kept);
-            let own = rests.iter_mut().zip(self.values).map(|(rest, it)| rest.split_off_mut(..kept * it.element.bytes()));
+            let own =
+                rests.iter_mut().zip(self.values).map(|(rest, it)| rest.split_off_mut(..kept * it.element.bytes()));
             (bucket, kept, Vec::from_iter(own.flatten()))
         }));
         shares.retain(|(_, kept, _)| *kept > 0);

@@ -2,7 +2,7 @@
 
 use crate::queues::{Job, Padded, Queues};
 use std::{
-    cell::OnceCell,
+    cell::{Cell, OnceCell},
     hint,
     panic::{AssertUnwindSafe, catch_unwind},
     ptr,
@@ -30,6 +30,8 @@ type Work<'a> = &'a (dyn Fn(usize, usize) + Sync);
 pub struct ThreadPool {
     shared: Arc<Shared>,
     threads: OnceCell<Vec<JoinHandle<()>>>,
+    /// For how long helpers have had work, added over them, since that was first asked.
+    help: Cell<Option<Duration>>,
 }
 
 struct Shared {
@@ -105,11 +107,21 @@ impl ThreadPool {
     pub fn new(workers: usize) -> Self {
         let (queues, sleepers) = (Queues::new(workers), (0..workers).map(|_| Padded::default()).collect());
         let (work, has_panicked, is_closed) = Default::default();
-        Self { shared: Arc::new(Shared { queues, work, sleepers, has_panicked, is_closed }), threads: OnceCell::new() }
+        Self {
+            shared: Arc::new(Shared { queues, work, sleepers, has_panicked, is_closed }),
+            threads: OnceCell::new(),
+            help: Cell::new(None),
+        }
     }
 
     pub(crate) fn workers(&self) -> usize {
         self.shared.sleepers.len()
+    }
+
+    pub(crate) fn help(&self) -> Duration {
+        let so_far = self.help.get().unwrap_or_default();
+        self.help.set(Some(so_far));
+        so_far
     }
 
     pub(crate) fn run(&self, pieces: usize, work: Work) {
@@ -119,11 +131,14 @@ impl ThreadPool {
         };
         // The others do the work of one that the system refuses.
         self.threads.get_or_init(|| (1..self.workers()).map_while(start).collect());
-        let shared = &*self.shared;
+        let (shared, start) = (&*self.shared, self.help.get().map(|_| Instant::now()));
         shared.work.0.store(ptr::from_ref(&work).cast_mut().cast(), Relaxed);
         let job = shared.queues.post(pieces);
         shared.work_on(job, 0);
         while spin_for(|| shared.queues.has_finished(job).then_some(())).is_none() {}
+        if let Some(start) = start {
+            self.help.set(Some(self.help() + start.elapsed() * (pieces.min(self.workers()) as u32 - 1)));
+        }
         if shared.has_panicked.load(Relaxed) {
             shared.has_panicked.store(false, Relaxed);
             panic!("a piece of an op panicked");

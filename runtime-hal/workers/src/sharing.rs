@@ -5,7 +5,7 @@ use crate::{
     projection::{Projected, Projection},
     queues::MOST_PIECES,
 };
-use std::{ops::Range, sync::Mutex};
+use std::{ops::Range, sync::Mutex, time::Duration};
 
 /// For the estimate of work that only moves bytes.
 pub const BYTES_COPIED_IN_A_CYCLE: usize = 16;
@@ -50,6 +50,11 @@ impl Workers<'_> {
 
     pub fn projected(self) -> Projected {
         if let Self::Projected(projection) = self { projection.so_far() } else { Projected::default() }
+    }
+
+    /// For how long the other workers have had pieces, added over them. Only the difference of two means anything.
+    pub fn help(self) -> Duration {
+        if let Self::Pool(pool) = self { pool.help() } else { Duration::ZERO }
     }
 
     /// How many threads work of about this many cycles is worth.

@@ -33,6 +33,11 @@ pub fn is_explicit(op: Op) -> bool {
     MADE_EXPLICIT.iter().all(|name| op.attribute(name).is_none())
 }
 
+pub fn reversed_dimensions(op: Op) -> Vec<usize> {
+    let flags = op.attribute("window_reversal").map(|it| it.to_string()).unwrap_or_default();
+    flags.split(',').enumerate().filter(|(_, flag)| flag.contains("true")).map(|it| it.0).collect()
+}
+
 fn apply(op: Op) -> Option<Vec<Tensor>> {
     let ([in_input, in_kernel, in_result], input, kernel, result) =
         (axes(op)?.map(|it| it.spatial), op.tensor(0), op.tensor(1), op.declared(0));
@@ -57,9 +62,7 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     }
     (!is_explicit(op) || edges.iter().any(|it| *it != Edges::default())).then_some(())?;
 
-    let flags = op.attribute("window_reversal").map(|it| it.to_string()).unwrap_or_default();
-    let reversed: Vec<usize> =
-        flags.split(',').zip(in_kernel).filter(|(flag, _)| flag.contains("true")).map(|it| it.1).collect();
+    let reversed = Vec::from_iter(reversed_dimensions(op).into_iter().map(|it| in_kernel[it]));
     let kernel = if reversed.is_empty() { kernel } else { kernel.reverse(&reversed) };
     let padded = input.pad(input.builder.scalar(0, input.element()), &edges);
     Some(op.on(&[padded, kernel], &MADE_EXPLICIT).tensors(&op.result_types()))

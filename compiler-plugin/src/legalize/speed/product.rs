@@ -6,6 +6,7 @@
 use crate::{
     ir::{Op, Rewrite, Tensor},
     legalize::{
+        contraction::Contraction,
         expansions::convolution,
         kernel::{self, Call},
     },
@@ -15,14 +16,16 @@ use manifest::{Kernel, Loop};
 pub const REWRITE: Rewrite =
     Rewrite { home: module_path!(), roots: &["stablehlo.dot", "stablehlo.dot_general", CONVOLUTION, TRANSPOSE], apply };
 
+/// On a product that should not go to the kernel.
+pub const FUSES: &str = "collectives.fuses";
 const CONVOLUTION: &str = "stablehlo.convolution";
 const TRANSPOSE: &str = "stablehlo.transpose";
 /// Below this many multiplications, fusing gains more than the kernel does.
-const FEWEST_PRODUCTS: usize = 1 << 15;
+pub const FEWEST_PRODUCTS: usize = 1 << 15;
 /// A matrix with rows this short leaves the kernel's vectors part empty, which matters where it is read only once.
 const LONGEST_THIN_ROW: usize = 15;
 /// So many are unrolled and fused, so that a batch of small matrices fills the vectors.
-const MOST_TERMS_FUSED: usize = 6;
+pub const MOST_TERMS_FUSED: usize = 6;
 
 /// A tensor as it lies in memory, and where each axis that the op speaks of is in that.
 struct Stored {
@@ -48,7 +51,7 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
         [user] if user.is(TRANSPOSE) && user.block() == op.block() => user,
         _ => op,
     };
-    (last == root).then_some(())?;
+    (last == root && op.attribute(FUSES).is_none()).then_some(())?;
 
     let (result, order) = (root.declared(0), root.list("permutation").unwrap_or_default());
     let place = |axis| order.iter().position(|it| *it == axis).unwrap_or(axis);
@@ -114,21 +117,15 @@ fn along(stored: &[Stored; 3], axes: [Option<usize>; 3], step: usize) -> Loop {
 }
 
 fn dot_loops(op: Op, stored: &[Stored; 3]) -> Vec<Loop> {
-    let fields =
-        |kind| ["lhs", "rhs"].map(|side| op.field("dot_dimension_numbers", &format!("{side}_{kind}_dimensions")));
-    let batches = fields("batching");
-    let terms = if op.is("stablehlo.dot") { [vec![stored[0].axes.len() - 1], vec![0]] } else { fields("contracting") };
+    let product = Contraction::of(op);
     let pairs = |[left, right]: &[Vec<usize>; 2]| {
         Vec::from_iter(left.iter().zip(right).map(|(left, right)| [Some(*left), Some(*right)]))
     };
     let free = |side: usize| {
-        let is_free = |axis: &usize| !batches[side].contains(axis) && !terms[side].contains(axis);
-        Vec::from_iter(
-            (0..stored[side].axes.len()).filter(is_free).map(|axis| [0, 1].map(|it| (it == side).then_some(axis))),
-        )
+        Vec::from_iter(product.free(side).into_iter().map(|axis| [0, 1].map(|it| (it == side).then_some(axis))))
     };
-    let kept = [pairs(&batches), free(0), free(1)].concat().into_iter().zip((0..).map(Some));
-    let all = kept.chain(pairs(&terms).into_iter().map(|axes| (axes, None)));
+    let kept = [pairs(&product.batches), free(0), free(1)].concat().into_iter().zip((0..).map(Some));
+    let all = kept.chain(pairs(&product.terms).into_iter().map(|axes| (axes, None)));
     all.map(|([left, right], result)| along(stored, [left, right, result], 1)).collect()
 }
 

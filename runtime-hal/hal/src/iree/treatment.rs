@@ -6,7 +6,7 @@ use super::{
     private::*,
     status::{check, slice_of},
 };
-use crate::computations::{Cost, Log};
+use crate::computations::{Computation, Cost, Log};
 use collectives::lock;
 use eerie_sys::runtime::*;
 use std::{
@@ -42,7 +42,7 @@ impl Stopwatch {
         let value = workgroup();
         if (self.ended.fetch_add(1, AcqRel) + 1).is_multiple_of(workgroups) {
             let start = *lock(&self.start);
-            self.log.record(self.index, start, Cost { time: start.elapsed(), ..Cost::default() });
+            self.log.record(self.index, start, Cost { time: start.elapsed(), ..Cost::default() }, false, 1);
         }
         value
     }
@@ -62,11 +62,12 @@ impl Treatment {
     ) -> Option<Handle<iree_hal_executable_t>> {
         let (keeps_subnormals, ordinal) = (self.keeps_subnormals, function.value as usize);
         (keeps_subnormals || self.log.is_some()).then_some(())?;
-        let stopwatch = self.log.clone().map(|log| {
+        let stopwatch = self.log.clone().and_then(|log| {
             // SAFETY: guaranteed by the caller.
             let described = || unsafe { describe(compiled, ordinal) }.unwrap_or((format!("dispatch {ordinal}"), None));
-            let index = log.index_of([compiled.addr(), ordinal], described);
-            Stopwatch { log, index, begun: 0.into(), ended: 0.into(), start: Instant::now().into() }
+            let described = || Some(described()).map(|(name, location)| Computation::new(name, location));
+            let index = log.index_of([compiled.addr(), ordinal], described)?;
+            Some(Stopwatch { log, index, begun: 0.into(), ended: 0.into(), start: Instant::now().into() })
         });
         let around = move |workgroups: u64, call: &dyn Fn() -> iree_status_t| {
             let call = || if keeps_subnormals { keeping_subnormals(call) } else { call() };

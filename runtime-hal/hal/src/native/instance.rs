@@ -4,7 +4,7 @@ use super::{
     groups::Groups,
     outside::Outside,
     services::{Services, Shared},
-    timing::Timing,
+    timing::{Stopwatch, Timing},
 };
 use crate::{
     computations::Log,
@@ -19,7 +19,7 @@ use manifest::{
     Manifest,
     native::{Native, SLACK_BYTES, Site, Storage, Work, slot},
 };
-use std::{rc::Rc, sync::Arc};
+use std::{cell::Cell, rc::Rc, sync::Arc};
 use subnormals::flushing_subnormals;
 use workers::{Projection, ThreadPool, Workers};
 
@@ -35,6 +35,7 @@ pub struct Instance {
     kernels: Vec<Option<Prepared>>,
     threads: Threads,
     log: Option<Arc<Log>>,
+    is_first_call: Cell<bool>,
 }
 
 impl Instance {
@@ -52,6 +53,7 @@ impl Instance {
             kernels: native.sites.iter().map(prepare).collect(),
             threads,
             log,
+            is_first_call: true.into(),
         })
     }
 
@@ -63,7 +65,9 @@ impl Instance {
     }
 
     fn timing(&self) -> Option<Timing<'_>> {
-        self.log.as_deref().map(|log| Timing::new(log, self.workers()))
+        self.log.as_deref().map(|log| {
+            Timing::new(Stopwatch { log, is_first_call: self.is_first_call.get(), copies: 1 }, self.workers())
+        })
     }
 
     pub fn copy_of(&self, argument: &Tensor, pool: &collectives::Pool) -> Result<Tensor> {
@@ -96,13 +100,14 @@ impl Instance {
         let mut fresh = function.results.iter().map(allocate).collect::<Result<Vec<_>>>()?;
 
         let constants = code.constants().expose_provenance();
-        let services = Services {
+        let mut services = Services {
             shared: Shared { sites: &native.sites, kernels: &self.kernels, constants, pool, job },
             workers: self.workers(),
             outside: Some(Outside { groups: &self.groups, declared_streams: &manifest.streams, streams }),
             timing: self.timing(),
             failure: None,
         };
+        self.is_first_call.set(false);
         let mut slots = Vec::with_capacity(function.slots);
         slots.resize(slot::PORTS, 0);
         slots[slot::SCRATCH] = scratch.as_ref().map_or(0, |block| block.start().expose_provenance());
@@ -111,7 +116,7 @@ impl Instance {
             .extend(fresh.iter_mut().map(|tensor| tensor.as_mut().map_or(0, |it| it.as_mut_ptr().expose_provenance())));
         slots.resize(function.slots, 0);
         // SAFETY: the table is as the function's manifest asks, and all that it points to outlasts the call.
-        let call = || unsafe { services.call(code.function(ordinal), &mut slots) };
+        let mut call = || unsafe { services.call(code.function(ordinal), &mut slots) };
         if manifest.keeps_subnormals {
             call()?
         } else {

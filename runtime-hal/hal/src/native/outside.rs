@@ -32,7 +32,12 @@ fn fresh_seed(rank: usize) -> [u64; 2] {
 impl Outside<'_> {
     /// # Safety
     /// The references must be those that the site's work lists.
-    pub unsafe fn work(&mut self, Site { work, location }: &Site, tensors: References, workers: Workers) -> Result<()> {
+    pub unsafe fn work(
+        &mut self,
+        Site { work, location, .. }: &Site,
+        tensors: References,
+        workers: Workers,
+    ) -> Result<()> {
         let (groups, failed) = (self.groups, |error: StreamError| Error::Runtime(error.to_string()));
         // SAFETY: each arm takes the references that its work lists, with the sizes that the compiler planned.
         unsafe {

@@ -1,8 +1,17 @@
 //! What native code asks of the runtime during one call.
 
-use super::{copies, outside::Outside, references::References, tiles, timing::Timing};
-use crate::error::{Error, Result};
-use collectives::{Job, Pool};
+use super::{
+    copies,
+    outside::Outside,
+    references::References,
+    tiles::{self, Turn},
+    timing::{Stopwatch, Timing},
+};
+use crate::{
+    computations::Cost,
+    error::{Error, Result},
+};
+use collectives::{Job, Pool, lock};
 use kernels::{Bound, Prepared};
 use manifest::native::{LibraryFunction, Site, Work, slot};
 use smallvec::SmallVec;
@@ -10,6 +19,7 @@ use std::{
     mem,
     panic::{AssertUnwindSafe, catch_unwind},
     ptr, slice,
+    sync::Mutex,
 };
 use workers::Workers;
 
@@ -79,15 +89,17 @@ impl Shared<'_> {
 impl Services<'_> {
     /// # Safety
     /// The table must have the scratch and the ports that the function's manifest asks for.
-    pub unsafe fn call(mut self, function: Function, slots: &mut [usize]) -> Result<()> {
+    pub unsafe fn call(&mut self, function: Function, slots: &mut [usize]) -> Result<()> {
         slots[slot::CONSTANTS] = self.shared.constants;
-        slots[slot::CONTEXT] = ptr::from_mut(&mut self).expose_provenance();
+        slots[slot::CONTEXT] = ptr::from_mut(self).expose_provenance();
         slots[slot::SERVE] = (serve as *const ()).expose_provenance();
         slots[slot::MATH] = (math as *const ()).expose_provenance();
         // SAFETY: guaranteed by the caller.
         match unsafe { function(slots.as_mut_ptr()) } {
             0 => Ok(()),
-            _ => Err(self.failure.unwrap_or_else(|| Error::Module("the module stopped without a reason".into()))),
+            _ => {
+                Err(self.failure.take().unwrap_or_else(|| Error::Module("the module stopped without a reason".into())))
+            }
         }
     }
 
@@ -128,10 +140,29 @@ impl Services<'_> {
                 Work::Tiles(ref batch) => {
                     let function = mem::transmute::<*const (), Function>(code);
                     let addresses = Vec::from_iter((0..batch.portions().count()).map(|index| tensors.address(index)));
-                    tiles::run(batch, &addresses, shared.pool, workers, &|slots, workers| {
-                        shared.poll()?;
-                        Services { shared, workers, outside: None, timing: None, failure: None }.call(function, slots)
-                    })?;
+                    // A projection is of the whole batch. Otherwise this thread's tiles are a sample of them all.
+                    let stopwatch = self.timing.as_ref().filter(|_| !matches!(workers, Workers::Projected(_)));
+                    let (stopwatch, charged) = (stopwatch.map(|it| it.stopwatch), Mutex::new(Cost::default()));
+                    tiles::run(
+                        batch,
+                        &addresses,
+                        shared.pool,
+                        workers,
+                        &|slots, Turn { workers, worker, at_once }| {
+                            shared.poll()?;
+                            let stopwatch = stopwatch.filter(|_| worker == 0);
+                            let timing = stopwatch
+                                .map(|it| Timing::new(Stopwatch { copies: it.copies * at_once as u32, ..it }, workers));
+                            let mut services = Services { shared, workers, outside: None, timing, failure: None };
+                            services.call(function, slots)?;
+                            if let Some(timing) = services.timing {
+                                let total = &mut *lock(&charged);
+                                *total = *total + timing.charged();
+                            }
+                            Ok(())
+                        },
+                    )?;
+                    self.timing.iter_mut().for_each(|timing| timing.count_as_charged(*lock(&charged)));
                 }
                 Work::Copy { bytes } => copies::copy(workers, tensors.address(0), tensors.address(1), bytes),
                 Work::Restore { first_slot, count, spares, bytes } => {

@@ -15,7 +15,17 @@ const FEWEST_BYTES_IN_PLACE: usize = 4096;
 const LEAST_GAIN_OF_TURNS: usize = 3;
 
 /// Calls the tile's function, with a table in which the scratch and the ports are filled in.
-pub type Call<'a> = &'a (dyn Fn(&mut [usize], Workers) -> Result<()> + Sync);
+pub type Call<'a> = &'a (dyn Fn(&mut [usize], Turn) -> Result<()> + Sync);
+
+/// Who runs a tile.
+#[derive(Clone, Copy)]
+pub struct Turn<'a> {
+    /// Those who share its ops.
+    pub workers: Workers<'a>,
+    /// Of so many that run tiles at once. The first is the caller's thread.
+    pub worker: usize,
+    pub at_once: usize,
+}
 
 struct Batch<'a> {
     tiles: &'a Tiles,
@@ -43,7 +53,9 @@ pub unsafe fn run(tiles: &Tiles, tensors: &[usize], pool: &Pool, workers: Worker
         let (mut slots, memory) = (vec![0; tiles.slots], memory + worker * batch.bytes_for_a_worker);
         for number in numbers.take_while(|_| failure.get().is_none()) {
             // SAFETY: guaranteed by the caller. The memory is this worker's alone.
-            if let Err(error) = unsafe { batch.run_one(number, memory, &mut slots, workers, call) } {
+            if let Err(error) =
+                unsafe { batch.run_one(number, memory, &mut slots, Turn { workers, worker, at_once }, call) }
+            {
                 failure.get_or_init(|| error);
             }
         }
@@ -82,14 +94,8 @@ impl<'a> Batch<'a> {
 
     /// # Safety
     /// As for [`run`]. Nothing else may use the worker's `memory`, or run this tile.
-    unsafe fn run_one(
-        &self,
-        number: usize,
-        memory: usize,
-        slots: &mut [usize],
-        workers: Workers,
-        call: Call,
-    ) -> Result<()> {
+    unsafe fn run_one(&self, number: usize, memory: usize, slots: &mut [usize], turn: Turn, call: Call) -> Result<()> {
+        let workers = turn.workers;
         let Tiles { members, size, ref operands, ref results, .. } = *self.tiles;
         let first = (number * size).min(members - size);
         let repeated = number * size - first;
@@ -128,7 +134,7 @@ impl<'a> Batch<'a> {
             });
         }
 
-        call(slots, workers)?;
+        call(slots, turn)?;
 
         for ((index, &(portion, _)), place) in (operands.len()..).zip(results).zip(places) {
             let is_needed =

@@ -1,66 +1,84 @@
 //! Charges a call's time to the sites that it passes.
 
-use crate::computations::{Cost, Log};
+use super::descriptions::describe;
+use crate::computations::{Computation, Cost, Log};
 use manifest::native::{Site, Work};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use workers::{Projected, Workers};
 
 pub struct Timing<'a> {
-    log: &'a Log,
+    pub stopwatch: Stopwatch<'a>,
     workers: Workers<'a>,
-    /// The outermost loop's site, when it began, and how much of its cost belongs to other sites.
-    open_loop: Option<(usize, Moment, Cost)>,
+    /// All that has gone to sites, and the time that it took to note that.
+    charged: Cost,
+    /// Each one's site and start, innermost last.
+    open_loops: Vec<(usize, Moment)>,
+}
+
+/// What a call's timing has in common with that of its tiles.
+#[derive(Clone, Copy)]
+pub struct Stopwatch<'a> {
+    pub log: &'a Log,
+    pub is_first_call: bool,
+    /// So many workers run tiles, of which one is timed.
+    pub copies: u32,
 }
 
 #[derive(Clone, Copy)]
-pub struct Moment(Instant, Projected);
+pub struct Moment {
+    instant: Instant,
+    help: Duration,
+    projected: Projected,
+    charged: Cost,
+}
 
 impl<'a> Timing<'a> {
-    pub fn new(log: &'a Log, workers: Workers<'a>) -> Self {
-        Self { log, workers, open_loop: None }
+    pub fn new(stopwatch: Stopwatch<'a>, workers: Workers<'a>) -> Self {
+        Self { stopwatch, workers, charged: Cost::default(), open_loops: Vec::new() }
     }
 
     pub fn now(&self) -> Moment {
-        Moment(Instant::now(), self.workers.projected())
+        let (help, projected) = (self.workers.help(), self.workers.projected());
+        Moment { instant: Instant::now(), help, projected, charged: self.charged }
     }
 
-    fn cost_since(&self, Moment(instant, projected): Moment) -> Cost {
-        Cost { time: instant.elapsed(), projected: self.workers.projected() - projected }
+    /// Less what has been charged meanwhile.
+    fn cost_since(&self, start: Moment) -> Cost {
+        let (time, end) = (start.instant.elapsed(), self.now());
+        let help = end.help - start.help + time * (self.stopwatch.copies - 1);
+        Cost { time, help, projected: end.projected - start.projected } - (self.charged - start.charged)
+    }
+
+    pub fn charged(&self) -> Cost {
+        self.charged
+    }
+
+    /// What the timing of a site's tiles has charged is not the site's own.
+    pub fn count_as_charged(&mut self, cost: Cost) {
+        self.charged = self.charged + cost;
     }
 
     /// For a site whose work began at `start`, and has just ended.
     pub fn charge(&mut self, sites: &[Site], number: usize, start: Moment) {
-        let cost = self.cost_since(start);
-        match (&sites[number].work, self.open_loop) {
-            (Work::Enter, _) => self.open_loop = Some((number, start, Cost::default())),
-            (Work::Leave, Some((entry, start, elsewhere))) => {
-                self.record(sites, entry, start, self.cost_since(start) - elsewhere);
-                self.open_loop = None;
-            }
-            (Work::Poll, _) | (Work::Copy { .. } | Work::Restore { .. }, Some(_)) => {}
-            _ => {
-                self.open_loop.iter_mut().for_each(|(_, _, elsewhere)| *elsewhere = *elsewhere + cost);
-                self.record(sites, number, start, cost);
-            }
-        }
+        let (number, start) = match &sites[number].work {
+            Work::Enter => return self.open_loops.push((number, start)),
+            Work::Leave => self.open_loops.pop().expect("it was entered"),
+            Work::Poll => return,
+            Work::Copy { .. } | Work::Restore { .. } if !self.open_loops.is_empty() => return,
+            _ => (number, start),
+        };
+        self.record([0, number], start, || describe(&sites[number]));
+        self.count_as_charged(self.cost_since(start));
     }
 
     pub fn charge_argument_copy(&self, start: Moment) {
-        let index = self.log.index_of([1, 0], || ("copy of an argument".into(), None));
-        self.log.record(index, start.0, self.cost_since(start));
+        self.record([1, 0], start, || Some(Computation::new("copy of an argument".into(), None)));
     }
 
-    fn record(&self, sites: &[Site], number: usize, start: Moment, cost: Cost) {
-        let Site { work, location } = &sites[number];
-        let name = match work {
-            Work::Enter => "loop".into(),
-            Work::Nest { name, .. } | Work::Foreign { name, .. } => name.clone(),
-            Work::Kernel(call) => call.kernel.name(),
-            Work::Tiles(tiles) => format!("tiles_{}x{}", tiles.count(), tiles.size),
-            Work::Copy { .. } | Work::Restore { .. } => "copy".into(),
-            _ => return,
-        };
-        let line = || location.rsplit_once(':').map(|(line, _)| line.into());
-        self.log.record(self.log.index_of([0, number], || (name, line())), start.0, cost);
+    fn record(&self, key: [usize; 2], start: Moment, describe: impl FnOnce() -> Option<Computation>) {
+        let (cost, Stopwatch { log, is_first_call, copies }) = (self.cost_since(start), self.stopwatch);
+        if let Some(index) = log.index_of(key, describe) {
+            log.record(index, start.instant, cost, is_first_call, copies);
+        }
     }
 }

@@ -32,7 +32,8 @@ impl Roots {
     fn new(order: usize, direction: FftDirection) -> Self {
         let power = |exponent: usize| {
             // Within half a turn, the angle is rounded less.
-            let turns = if 2 * exponent > order { exponent as f64 - order as f64 } else { exponent as f64 } / order as f64;
+            let turns =
+                if 2 * exponent > order { exponent as f64 - order as f64 } else { exponent as f64 } / order as f64;
             let (sin, cos) = libm::sincos(TAU * turns);
             Complex64::new(cos, if direction == FftDirection::Forward { -sin } else { sin })
         };
@@ -60,7 +61,8 @@ impl<T: FftNum + Pod> Transform<'_, T> {
         let mut groups = Vec::from_iter(wanted.chunks_mut(LANES_AT_ONCE * length));
         self.workers.share_rows(&mut groups, 1, cycles, |first, groups| {
             let apart = length + LANES_AT_ONCE / 2;
-            let (mut lines, mut scratch) = (vec![zero; apart * LANES_AT_ONCE], vec![zero; fft.get_inplace_scratch_len()]);
+            let (mut lines, mut scratch) =
+                (vec![zero; apart * LANES_AT_ONCE], vec![zero; fft.get_inplace_scratch_len()]);
             for (first_row, group) in (first * LANES_AT_ONCE..).step_by(LANES_AT_ONCE).zip(groups) {
                 let count = group.len() / length;
                 for at in 0..length {

@@ -43,7 +43,8 @@ impl<T: Field> Block<T> {
         for (column, &tau) in taus.iter().enumerate() {
             let (earlier, own) = t.as_mut().split_at_col_mut(column);
             let own = column_of_mut(own, 0);
-            (0..column).for_each(|it| subtract_multiple(own, tau * overlaps[(it, column)], column_of(earlier.rb(), it)));
+            (0..column)
+                .for_each(|it| subtract_multiple(own, tau * overlaps[(it, column)], column_of(earlier.rb(), it)));
             own[column] = tau;
         }
         Self { v, t }

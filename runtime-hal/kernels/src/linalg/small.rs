@@ -84,8 +84,9 @@ fn cholesky<T: Field>(a: &mut [T], n: usize, [down, across]: [usize; 2]) -> i32 
 fn lu<T: Field>(a: &mut [T], n: usize, pivots: &mut [i32]) -> i32 {
     let mut info = 0;
     for step in 0..n {
-        let best = (step + 1..n)
-            .fold(step, |best, row| if a[row * n + step].l1_norm() > a[best * n + step].l1_norm() { row } else { best });
+        let best = (step + 1..n).fold(step, |best, row| {
+            if a[row * n + step].l1_norm() > a[best * n + step].l1_norm() { row } else { best }
+        });
         pivots[step] = best as i32 + 1;
         (0..n).for_each(|column| a.swap(step * n + column, best * n + column));
         let (above, below) = a.split_at_mut((step + 1) * n);

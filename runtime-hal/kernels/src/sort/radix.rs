@@ -49,7 +49,11 @@ fn distribute<W: Word>(from: &[Entry<W>], to: &mut [Entry<W>], starts: &mut [usi
 /// `spare` is at least as long.
 #[inline]
 pub fn sort<W: Word>(entries: &mut [Entry<W>], spare: &mut [Entry<W>]) {
-    if entries.len() <= MOST_ENTRIES_COMPARED { sort_by_counting(entries, spare) } else { sort_by_digits(entries, spare) }
+    if entries.len() <= MOST_ENTRIES_COMPARED {
+        sort_by_counting(entries, spare)
+    } else {
+        sort_by_digits(entries, spare)
+    }
 }
 
 vectorized! {

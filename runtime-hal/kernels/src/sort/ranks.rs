@@ -1,16 +1,21 @@
 //! Maps keys of any type to unsigned integers that ascend in the wanted order.
 
-use crate::{
-    tensor::Operand,
-    vectors::vectorized,
-};
+use crate::{tensor::Operand, vectors::vectorized};
 use bytemuck::Pod;
 use manifest::{ElementType::*, SortKey};
 use std::ops::{Add, BitAnd, BitXor, Not, Sub};
 
 /// `u32` or `u64`.
 pub trait Word:
-    Pod + Ord + Send + Sync + Add<Output = Self> + Sub<Output = Self> + BitAnd<Output = Self> + BitXor<Output = Self> + Not<Output = Self>
+    Pod
+    + Ord
+    + Send
+    + Sync
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + BitAnd<Output = Self>
+    + BitXor<Output = Self>
+    + Not<Output = Self>
 {
     /// Of the low bits.
     fn of(bits: u64) -> Self;
