@@ -184,7 +184,7 @@ fn power(builder: &mut Builder, x: Value, y: Value) -> Option<Value> {
 }
 
 /// The exponent is a multiple of a half.
-fn plain_power(x: Real, exponent: f64) -> Real {
+fn plain_power<'a, 'b>(x: Real<'a, 'b>, exponent: f64) -> Real<'a, 'b> {
     if exponent < 0.0 {
         x.number(1.0) / plain_power(x, -exponent)
     } else if exponent == 0.5 {
