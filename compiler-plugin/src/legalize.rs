@@ -34,7 +34,7 @@ use speed::*;
 pub use gamma::function_of as gamma_function;
 pub use kernel::{PLACEHOLDER as KERNEL_PLACEHOLDER, call_of as kernel_call_of};
 pub use origin::DROPS_WHOLE_WINDOWS;
-pub use product::loops_of as product_loops;
+pub use product::{loops_of as product_loops, transpose_of as transpose_of_product};
 pub use rng::SEED;
 pub use windows::{Window, windows_of};
 

@@ -5,7 +5,7 @@ use crate::{
     element::Element,
     graph::{BlockId, Fold, Op, Reduction, Type, Update, Value},
     scalar_op::ScalarOp,
-    view::strides,
+    view::{View, strides},
 };
 
 /// A reduction of fewer elements is not worth dividing.
@@ -14,6 +14,14 @@ const TERMS_IN_A_PART: usize = 128;
 const MOST_PARTS: usize = 64;
 /// With this many results, workers can share those instead.
 const MANY_RESULTS: usize = 32;
+
+/// How many parts of a reduction's terms workers should fold side by side.
+fn parts_for(count: usize, shape: &[usize], axes: &[usize]) -> usize {
+    let terms = axes.iter().map(|axis| shape[*axis]).product::<usize>();
+    let walks_columns = shape.iter().rposition(|length| *length > 1).is_some_and(|last| !axes.contains(&last));
+    let parts = (count / ELEMENTS_IN_A_PART).min(terms / TERMS_IN_A_PART).min(MOST_PARTS);
+    if parts > 1 && (count / terms < MANY_RESULTS || walks_columns) { parts } else { 1 }
+}
 
 impl Builder {
     /// The simplest fold that does what a block on scalars does.
@@ -35,9 +43,27 @@ impl Builder {
     }
 
     pub fn reduce(&mut self, inputs: &[Value], starts: &[Value], axes: &[usize], fold: &Fold) -> Vec<Value> {
-        let Fold::Plain(ops) = fold else { return self.reduction(Reduction { inputs, starts, axes, fold, parts: 1 }) };
+        let whole = Reduction { inputs, starts, axes, fold, parts: 1 };
+        let Fold::Plain(ops) = fold else { return self.selection_in_parts(whole).unwrap_or_else(|| self.reduction(whole)) };
         let each = inputs.iter().zip(starts).zip(ops);
         each.map(|((input, start), op)| self.reduce_by(*op, *input, *start, axes)).collect()
+    }
+
+    /// Chooses from each stretch of one long axis, and then among those. It does not matter that the stretches overlap,
+    /// nor that each begins with the starts, since what comes again is not taken.
+    fn selection_in_parts(&mut self, whole: Reduction) -> Option<Vec<Value>> {
+        let (&Fold::Selection { block, leader }, &[axis]) = (whole.fold, whole.axes) else { return None };
+        let (count, mut shape) = (self[whole.inputs[0]].count(), self[whole.inputs[0]].shape.to_vec());
+        let parts = Some(parts_for(count, &shape, whole.axes)).filter(|parts| *parts > 1)?;
+        selections::keeps_the_first(self, block, leader).then_some(())?;
+        let mut view = View::along((0..shape.len()).map(|it| Some(it + 1)), shape.len() + 1);
+        let step = shape[axis] / parts;
+        view.steps[0][axis] = step as i64;
+        shape[axis] -= (parts - 1) * step;
+        shape.insert(0, parts);
+        let stretches = Vec::from_iter(whole.inputs.iter().map(|input| self.view(*input, view.clone(), &shape)));
+        let partial = self.reduction(Reduction { inputs: &stretches, axes: &[axis + 1], ..whole });
+        Some(self.reduction(Reduction { inputs: &partial, axes: &[0], ..whole }))
     }
 
     /// Narrow floats are folded in f32. The parts depend on the shape alone, and so does the result.
@@ -48,11 +74,9 @@ impl Builder {
             _ => op,
         };
         let [input, start] = [input, start].map(|it| self.convert(it, element.widened()));
-        let (count, terms) = (self[input].count(), axes.iter().map(|axis| shape[*axis]).product::<usize>());
-        let walks_columns = shape.iter().rposition(|length| *length > 1).is_some_and(|last| !axes.contains(&last));
-        let parts = (count / ELEMENTS_IN_A_PART).min(terms / TERMS_IN_A_PART).min(MOST_PARTS);
+        let parts = parts_for(self[input].count(), &shape, axes);
         let whole = Reduction { inputs: &[input], starts: &[start], axes, fold: &Fold::Plain(vec![op]), parts: 1 };
-        let folded = if parts > 1 && (count / terms < MANY_RESULTS || walks_columns) {
+        let folded = if parts > 1 {
             let nothing = self.scalar(element.widened(), op.identity(element.widened()).expect("the fold is plain"));
             let partial = self.reduction(Reduction { starts: &[nothing], parts, ..whole });
             self.reduction(Reduction { inputs: &partial, axes: &[0], ..whole })

@@ -83,7 +83,8 @@ pub fn digamma(given: Lanes) -> Lanes {
     let direct = positive_digamma(is_reflected.select(x.float(1.0) - x, x), given);
     let reflected = || {
         let finite = direct - x.float(PI) / of_half_turns(LibraryFunction::Tan, x);
-        math::floor(x).compare("oeq", x).select(x.float(f64::NAN), finite)
+        let at_pole = x.compare("oeq", x.float(0.0)).select(x.float(f64::INFINITY).with_sign_of(-x), x.float(f64::NAN));
+        math::floor(x).compare("oeq", x).select(at_pole, finite)
     };
     unless_rare(direct, is_reflected, reflected).cast("fptrunc", given.scalar)
 }

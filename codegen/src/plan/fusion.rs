@@ -203,7 +203,9 @@ impl Fusion {
             Op::Elementwise(ScalarOp::Convert) if widens && count > MOST_ELEMENTS_INFLATED && !is_reused => true,
             Op::Elementwise(ScalarOp::Convert | ScalarOp::Bitcast) => is_light && (is_in_loop || !is_reused),
             Op::Elementwise(op) if op.cost() == 1 => {
-                is_light && (!is_reused || (large.is_empty() && count > MOST_ELEMENTS_INFLATED))
+                // As each half of a concatenation is, when nibbles are unpacked.
+                let is_read_twice = !is_in_loop && uses.iter().all(|it| it.evaluations <= 2 * count);
+                is_light && (!is_reused || ((large.is_empty() || is_read_twice) && count > MOST_ELEMENTS_INFLATED))
             }
             Op::Concatenate(_) => {
                 uses.len() <= MOST_COPIES_OF_A_CONCATENATION

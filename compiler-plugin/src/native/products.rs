@@ -8,7 +8,11 @@ pub fn translate(builder: &mut Builder, op: Op, operands: [Value; 2], result: &T
     let ([left, right, sums], loops) = legalize::product_loops(op)?;
     let (mut kept, terms): (Vec<Loop>, Vec<Loop>) = loops.into_iter().partition(|it| it.result.is_some());
     let length = |it: &Loop| it.result.map_or_else(|| it.right.map_or(1, |axis| right[axis]), |axis| sums[axis]);
-    kept.sort_by_key(|it| it.result);
+    // The sums are stored as their user wants them.
+    let order = legalize::transpose_of_product(op).filter(|_| *sums == *result.shape).and_then(|it| it.list("permutation"));
+    let order = order.unwrap_or_else(|| (0..sums.len()).collect());
+    let places = Vec::from_iter((0..order.len()).filter_map(|axis| order.iter().position(|it| *it == axis)));
+    kept.sort_by_key(|it| it.result.map(|axis| places[axis]));
     // Vectors run best along the last axis, so that should be one that is last in memory too.
     let is_last =
         |axis: Option<usize>, shape: &[usize]| axis.is_some_and(|axis| shape[axis + 1..].iter().all(|it| *it == 1));
@@ -32,5 +36,6 @@ pub fn translate(builder: &mut Builder, op: Op, operands: [Value; 2], result: &T
         [factor(operands[0], &left, |it| (it.left, it.step)), factor(operands[1], &right, |it| (it.right, 1))];
     let (products, zero) = (builder.apply(ScalarOp::Multiply, &factors), builder.scalar(result.element, 0));
     let total = builder.reduce_by(ScalarOp::Add, products, zero, &Vec::from_iter(first_term..first_term + terms.len()));
+    let total = builder.transpose(total, &places);
     Some(builder.reshape(total, &result.shape))
 }

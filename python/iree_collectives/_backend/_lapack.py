@@ -23,8 +23,14 @@ def goes_to_kernel(call: Any) -> bool:
     if _native.common_cpu():
         return name.startswith(PREFIX)
     if re.match("lapack_.(syevd|heevd)", name):
-        return bool(_custom_calls.settings_of(call)["mode"].value == ord("N"))
+        return bool(_custom_calls.settings_of(call)["mode"].value == ord("N")) or _is_dead(call.results[0])
     return name.startswith(PREFIX) and not CHOOSES.match(name)
+
+
+def _is_dead(value: Any) -> bool:
+    """JAX asks for eigenvectors even for `eigvalsh`, and then only masks them."""
+    users = [use.owner.operation for use in value.uses]
+    return all(user.name == "stablehlo.select" and _is_dead(user.result) for user in users)
 
 
 def needs_kernels(ops: Ops) -> bool:

@@ -56,6 +56,7 @@ PROGRAMS = {
     "one_transform": (lambda x: jnp.fft.irfftn(jnp.fft.rfftn(x) * 2), [(64, 90, 70)], 30),
     "long_transform": (lambda x: jnp.fft.irfft(jnp.fft.rfft(x) * 2), [(2_000_000,)], 30),
     "one_sort": (lambda x: (jnp.argsort(x), jnp.lexsort([x, x.round()]), lax.top_k(x, 30_000)), [(500_000,)], 30),
+    "one_argmax": (lambda x: (jnp.argmax(x.round()), jnp.argmin(x.round(), 0)), [(700_001, 3)], 30),
     "one_scan": (lambda x: (jnp.cumsum(x), lax.cummax(x, reverse=True)), [(1_000_003,)], 30),
     "scan_of_columns": (lambda x: lax.cumsum(x, 0, reverse=True), [(500, 2050)], 30),
     "one_cholesky": (lambda x: jnp.linalg.cholesky(x + 99 * jnp.eye(len(x))), [(1100, 1100)], 5),

@@ -20,11 +20,18 @@ pub fn function_of(op: Op) -> Option<&'static str> {
 fn as_call(op: Op) -> Option<Vec<Tensor>> {
     let x = (op.is_plain() && !op.is_in_scalar_region()).then(|| op.tensor(0))?;
     let target = format!("cpu_{}_ffi", op.name().strip_prefix("chlo.")?);
-    Some(Tensor::op("custom_call", &[x]).string("call_target_name", &target).tensors(&op.result_types()))
+    let result = Tensor::op("custom_call", &[x]).string("call_target_name", &target).tensors(&op.result_types())[0];
+    Some(vec![if op.is("chlo.digamma") { at_zero(x, x / x, result) } else { result }])
 }
 
 fn as_chlo(op: Op) -> Option<Vec<Tensor>> {
     let (name, wide) = (function_of(op)?, op.tensor(0).convert_to(Kind::Float, 64));
     let result = wide.builder.op(&format!("chlo.{name}"), &[wide.value]).tensor(wide.type_with(wide.element()));
+    let result = if name == "digamma" { at_zero(wide, wide.filled(-1) / wide, result) } else { result };
     Some(vec![result.convert(op.declared(0).element())])
+}
+
+/// There CHLO's `digamma` is NaN, and the library's is infinite.
+fn at_zero<'c>(x: Tensor<'c>, there: Tensor<'c>, elsewhere: Tensor<'c>) -> Tensor<'c> {
+    x.compare("EQ", x.filled(0)).select(there, elsewhere)
 }

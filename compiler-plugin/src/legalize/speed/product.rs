@@ -26,6 +26,8 @@ pub const FEWEST_PRODUCTS: usize = 1 << 15;
 const LONGEST_THIN_ROW: usize = 15;
 /// So many are unrolled and fused, so that a batch of small matrices fills the vectors.
 pub const MOST_TERMS_FUSED: usize = 6;
+/// With the batch last, the kernel moves each element by itself. Fused code does so many multiplications meanwhile.
+const PRODUCTS_FOR_A_STRIDED_MOVE: usize = 12;
 
 /// A tensor as it lies in memory, and where each axis that the op speaks of is in that.
 struct Stored {
@@ -47,10 +49,7 @@ impl Stored {
 fn apply(root: Op) -> Option<Vec<Tensor>> {
     let op = if root.is(TRANSPOSE) { root.tensor(0).definition()? } else { root };
     (REWRITE.roots[..3].iter().any(|name| op.is(name)) && kernel::can_replace(op) && op.is_static()).then_some(())?;
-    let last = match op.users_of(op.result(0))[..] {
-        [user] if user.is(TRANSPOSE) && user.block() == op.block() => user,
-        _ => op,
-    };
+    let last = transpose_of(op).unwrap_or(op);
     (last == root && op.attribute(FUSES).is_none()).then_some(())?;
 
     let (result, order) = (root.declared(0), root.list("permutation").unwrap_or_default());
@@ -68,8 +67,12 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
         tensor.shape().into_iter().rfind(|length| *length > 1).is_some_and(|it| it <= LONGEST_THIN_ROW)
     };
     let is_read_once = result.count().saturating_mul(terms) == larger.count();
+    let last_axis = stored[2].shape.iter().rposition(|length| *length > 1);
+    let has_batch_last = loops.iter().any(|it| it.result == last_axis && it.left.is_some() && it.right.is_some());
+    let moved = left.count() + right.count() + result.count();
+    let is_mostly_moving = has_batch_last && result.count().saturating_mul(terms) < PRODUCTS_FOR_A_STRIDED_MOVE * moved;
     let is_thin = !op.is(CONVOLUTION)
-        && ((is_read_once && has_thin_rows(larger)) || (terms <= MOST_TERMS_FUSED && has_thin_rows(result)));
+        && (is_mostly_moving || (is_read_once && has_thin_rows(larger)) || (terms <= MOST_TERMS_FUSED && has_thin_rows(result)));
     let is_served = match [left, right, result].map(|it| it.shaped().element_name()).each_ref().map(String::as_str) {
         [left, right, "f32"] => [left, right].iter().all(|it| ["f32", "bf16", "f16", "i8"].contains(it)),
         types => types == ["f64"; 3] || types == ["i8", "i8", "i32"],
@@ -79,6 +82,14 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
     let operands = [left.reshape(&stored[0].shape), right.reshape(&stored[1].shape)];
     let sums = Call::new(Kernel::Product(loops), &operands).results(&[result.type_shaped(&stored[2].shape)])[0];
     Some(vec![sums.reshape(&result.shape())])
+}
+
+/// The transpose that alone takes a product's result.
+pub fn transpose_of(op: Op) -> Option<Op> {
+    match op.users_of(op.result(0))[..] {
+        [user] if user.is(TRANSPOSE) && user.block() == op.block() => Some(user),
+        _ => None,
+    }
 }
 
 /// The loops of a product, with the shapes in which they see its operands and its result.
