@@ -44,7 +44,9 @@ impl Builder {
 
     pub fn reduce(&mut self, inputs: &[Value], starts: &[Value], axes: &[usize], fold: &Fold) -> Vec<Value> {
         let whole = Reduction { inputs, starts, axes, fold, parts: 1 };
-        let Fold::Plain(ops) = fold else { return self.selection_in_parts(whole).unwrap_or_else(|| self.reduction(whole)) };
+        let Fold::Plain(ops) = fold else {
+            return self.selection_in_parts(whole).unwrap_or_else(|| self.reduction(whole));
+        };
         let each = inputs.iter().zip(starts).zip(ops);
         each.map(|((input, start), op)| self.reduce_by(*op, *input, *start, axes)).collect()
     }

@@ -48,7 +48,8 @@ pub fn leader(graph: &Graph, block: BlockId) -> Option<usize> {
 /// Whether a selection, of two elements that differ and are equally good, keeps the earlier.
 pub fn keeps_the_first(graph: &Graph, block: BlockId, leader: usize) -> bool {
     let elements = every_element(graph, &graph[block].yields);
-    let takes = |old: &[Rank], new: &[Rank]| sides_kept(graph, block, old, new).is_none_or(|it| it[leader] == Side::New);
+    let takes =
+        |old: &[Rank], new: &[Rank]| sides_kept(graph, block, old, new).is_none_or(|it| it[leader] == Side::New);
     elements.iter().all(|one| elements.iter().all(|other| one == other || !takes(one, other) || !takes(other, one)))
 }
 

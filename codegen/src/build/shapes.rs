@@ -111,6 +111,11 @@ impl Builder {
         }
     }
 
+    /// What `value` joins axes of.
+    pub fn reshaped(&self, value: Value) -> Option<Value> {
+        self.definition(value).filter(|node| node.op == Op::Reshape).map(|node| node.operands[0])
+    }
+
     pub fn reinterpret(&mut self, operand: Value, result: Type) -> Value {
         self.pure(Op::Reinterpret, &[operand], result)
     }

@@ -18,6 +18,7 @@ pub mod philox;
 pub mod rng;
 pub mod scan;
 pub mod select_and_scatter;
+mod short_sort;
 pub mod skipped_padding;
 pub mod sort;
 pub mod sorting_network;

@@ -9,18 +9,21 @@ pub fn translate(builder: &mut Builder, op: Op, operands: [Value; 2], result: &T
     let (mut kept, terms): (Vec<Loop>, Vec<Loop>) = loops.into_iter().partition(|it| it.result.is_some());
     let length = |it: &Loop| it.result.map_or_else(|| it.right.map_or(1, |axis| right[axis]), |axis| sums[axis]);
     // The sums are stored as their user wants them.
-    let order = legalize::transpose_of_product(op).filter(|_| *sums == *result.shape).and_then(|it| it.list("permutation"));
+    let order =
+        legalize::transpose_of_product(op).filter(|_| *sums == *result.shape).and_then(|it| it.list("permutation"));
     let order = order.unwrap_or_else(|| (0..sums.len()).collect());
     let places = Vec::from_iter((0..order.len()).filter_map(|axis| order.iter().position(|it| *it == axis)));
     kept.sort_by_key(|it| it.result.map(|axis| places[axis]));
-    // Vectors run best along the last axis, so that should be one that is last in memory too.
-    let is_last =
-        |axis: Option<usize>, shape: &[usize]| axis.is_some_and(|axis| shape[axis + 1..].iter().all(|it| *it == 1));
-    let last = kept
-        .iter()
-        .rposition(|it| length(it) > 1)
-        .filter(|at| is_last(kept[*at].left, &left) || is_last(kept[*at].right, &right));
-    let first_term = last.unwrap_or(kept.len());
+    // The loops follow the larger operand's memory. Vectors run best along an axis that is last in it, or in the other.
+    let sides = [(&left, (|it| it.left) as fn(&Loop) -> _), (&right, |it| it.right)];
+    let stride = |side: usize, it: &Loop| Some(sides[side].0[sides[side].1(it)? + 1..].iter().product::<usize>());
+    let larger = usize::from(right.iter().product::<usize>() > left.iter().product());
+    let of_terms = terms.iter().filter(|it| length(it) > 1).filter_map(|it| stride(larger, it)).min().unwrap_or(0);
+    let is_inner = |it: &Loop| match stride(larger, it) {
+        Some(stride) => stride < of_terms || stride == 1,
+        None => stride(1 - larger, it) == Some(1),
+    };
+    let first_term = kept.iter().rposition(|it| length(it) > 1 && !is_inner(it)).map_or(0, |outer| outer + 1);
     let loops = [&kept[..first_term], &terms, &kept[first_term..]].concat();
 
     let shape = Vec::from_iter(loops.iter().map(length));

@@ -83,6 +83,13 @@ pub fn pack(builder: &mut Builder, parts: &[Value]) -> Value {
         return only;
     }
     let shape = [&builder[parts[0]].shape[..], &[1]].concat();
+    // Parts that lie side by side before a reshape then need not be taken apart.
+    if let [Some(real), Some(imaginary)] = [0, 1].map(|it| builder.reshaped(parts[it]))
+        && builder[real] == builder[imaginary]
+    {
+        let packed = pack(builder, &[real, imaginary]);
+        return builder.reshape(packed, &[&shape[..shape.len() - 1], &[2]].concat());
+    }
     let layers = Vec::from_iter(parts.iter().map(|part| builder.reshape(*part, &shape)));
     builder.concatenate(&layers, shape.len() - 1)
 }

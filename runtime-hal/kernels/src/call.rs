@@ -103,7 +103,8 @@ unsafe fn run_with(call: &KernelCall, tensors: &[Bound], share: Share, workers: 
         }
         Kernel::UpdateSlice => on_slices(&|given, made| indexing::update_slice(&given[0], &given[1..], &mut made[0])),
         Kernel::Fourier { inverse } => {
-            unflushed(&|given, made| fourier::transform(inverse, &given[0], &mut made[0], workers))
+            let rows = tensors[0].shape.iter().rev().skip(1).product();
+            unflushed(&|given, made| fourier::transform(inverse, rows, &given[0], &mut made[0], workers))
         }
         Kernel::Linalg(routine) => on_slices(&|given, made| linalg::run(routine, given, made, workers)),
         // Its shares are tiles of the result, which no slice can be.

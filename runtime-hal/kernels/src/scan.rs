@@ -2,7 +2,7 @@
 
 use crate::{
     number::{Number, with_combiner, with_number},
-    strips::{Strip, strips},
+    strips::strips,
     tensor::{Operand, Output},
 };
 use manifest::{Combiner, ElementType};
@@ -97,29 +97,42 @@ impl Scan {
         workers: Workers,
     ) {
         let (Self { length, lanes, .. }, cycles) = (self, CYCLES * source.len() as u64);
-        if lanes > 1 {
-            let strips_wanted = workers.threads_for(cycles);
-            let width = lanes.div_ceil(strips_wanted).next_multiple_of(FEWEST_LANES_IN_A_STRIP);
-            return workers.share_rows(&mut strips(target, [length, lanes], width), 1, cycles, |_, strips| {
-                let mut totals = Vec::new();
-                strips.iter_mut().for_each(|strip| self.strip::<T, R>(source, strip, &mut totals, combine))
-            });
-        }
-        for (source, target) in source.chunks_exact(length).zip(target.chunks_exact_mut(length)) {
-            self.line::<T, R>(source, target, combine, workers);
+        if lanes == 1 && length <= self.stretch {
+            workers.share_rows(target, length, cycles, |first, lines| {
+                for (source, target) in
+                    source[first * length..].chunks_exact(length).zip(lines.chunks_exact_mut(length))
+                {
+                    self.fold::<T, R>(source, combine, |at, total| target[at] = T::narrow(total));
+                }
+            })
+        } else if lanes == 1 {
+            for (source, target) in source.chunks_exact(length).zip(target.chunks_exact_mut(length)) {
+                self.line::<T, R>(source, target, combine, workers);
+            }
+        } else if source.len() >= workers.threads_for(cycles) * length * lanes {
+            workers.share_rows(target, length * lanes, cycles, |first, blocks| {
+                let (sources, mut totals) = (source[first * length * lanes..].chunks(length * lanes), Vec::<R>::new());
+                for (source, target) in sources.zip(blocks.chunks_mut(length * lanes)) {
+                    self.rows(source.chunks(lanes).zip(target.chunks_mut(lanes)), &mut totals, combine);
+                }
+            })
+        } else {
+            let width = lanes.div_ceil(workers.threads_for(cycles)).next_multiple_of(FEWEST_LANES_IN_A_STRIP);
+            workers.for_each(&mut strips(target, [length, lanes], width), cycles, |strip| {
+                let offset = strip.offset;
+                let rows = strip.rows().enumerate().map(|(at, row)| (&source[offset + at * lanes..][..row.len()], row));
+                self.rows(rows, &mut Vec::<R>::new(), combine)
+            })
         }
     }
 
-    fn strip<T: Number, R: Running<T::Wide>>(
+    /// Each lane of the rows has a total of its own.
+    fn rows<'a, T: Number, R: Running<T::Wide>>(
         self,
-        source: &[T],
-        strip: &mut Strip<T>,
+        mut rows: impl DoubleEndedIterator<Item = (&'a [T], &'a mut [T])>,
         totals: &mut Vec<R>,
         combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
     ) {
-        let offset = strip.offset;
-        let mut rows =
-            strip.rows().enumerate().map(|(at, row)| (&source[offset + at * self.lanes..][..row.len()], row));
         let mut next = || if self.reverse { rows.next_back() } else { rows.next() };
         let Some((first, copy)) = next() else { return };
         copy.copy_from_slice(first);
@@ -148,7 +161,7 @@ impl Scan {
         let mut stretches = source.chunks(self.stretch).zip(target.chunks_mut(self.stretch));
         let stretches = std::iter::from_fn(|| if self.reverse { stretches.next_back() } else { stretches.next() });
         // Two passes would gain nothing on two threads.
-        if workers.threads_for(cycles) <= 2 || self.stretch >= source.len() {
+        if workers.threads_for(cycles) <= 2 {
             stretches.fold(None, |before, (source, target)| Some(write(source, target, before)));
             return;
         }

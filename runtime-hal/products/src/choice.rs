@@ -4,8 +4,8 @@
 use crate::x86::*;
 use crate::{
     block::for_each_block,
-    dots, lanes,
-    nest::{LEFT, Method, Nest, Share, Tensor},
+    dots, lanes, method,
+    nest::{LEFT, Method, NEAR_BYTES, Nest, Share, Tensor},
     pack::pack,
     packed::{self, Packer},
     streamed,
@@ -14,9 +14,6 @@ use crate::{
 };
 use half::{bf16, f16};
 use manifest::{ElementType::*, Loop};
-
-/// Terms that are further apart than this would each evict the last from the caches.
-const NEAR_BYTES: usize = 512;
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +26,14 @@ pub enum InstructionSet {
 }
 
 impl InstructionSet {
+    pub(crate) fn vector_bytes(self) -> usize {
+        match self {
+            Self::Portable => 16,
+            Self::Avx2 => 32,
+            _ => 64,
+        }
+    }
+
     pub fn of_this_cpu() -> Self {
         #[cfg(target_arch = "x86_64")]
         {
@@ -54,8 +59,8 @@ impl InstructionSet {
 /// them but the product's other shares. The CPU must have `instructions`.
 pub unsafe fn multiply(loops: &[Loop], tensors: [Tensor; 3], share: Share, instructions: InstructionSet) {
     use InstructionSet::*;
-    let nest = &Nest::new(loops, tensors);
-    let is_packed = nest.method() == Method::Packed;
+    let nest = &method::choose(Nest::new(loops, tensors), instructions.vector_bytes());
+    let is_packed = nest.method == Method::Packed;
     // SAFETY: guaranteed by the caller, and each arm's types are the tensors'.
     unsafe {
         match (nest.tensors.map(|tensor| tensor.element), instructions) {
@@ -117,7 +122,7 @@ unsafe fn by_method<V: Vector<Word = S, Sum = S>, S: Sum, E: Element<S>>(nest: &
     let left_if_needed = (left.element_bytes != size_of::<S>() || !is_near).then_some(left);
     // SAFETY: as for `multiply`. An element of a sum's size is a sum.
     unsafe {
-        match nest.method() {
+        match nest.method {
             Method::Packed => for_each_block(nest, share, packed::LIMITS, |block| {
                 packed::multiply::<V>(block, left_if_needed, packer::<V, E>())
             }),

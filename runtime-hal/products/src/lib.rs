@@ -22,6 +22,7 @@ mod x86;
 
 mod dots;
 mod lanes;
+mod method;
 mod packed;
 mod streamed;
 

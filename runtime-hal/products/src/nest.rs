@@ -1,4 +1,4 @@
-//! Sorts a product's loops into batches, rows, columns and terms, and chooses how to compute it.
+//! Sorts a product's loops into batches, rows, columns and terms.
 
 use manifest::{ElementType, Loop};
 use std::{cmp::Reverse, ops::Range};
@@ -33,8 +33,11 @@ pub struct Axis {
     pub strides: [usize; 3],
 }
 
+/// Terms that are further apart than this would each evict the last from the caches.
+pub const NEAR_BYTES: usize = 512;
+
 /// Loops that act as one index, with the innermost last.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Group(Vec<Axis>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,12 +53,14 @@ pub enum Method {
 }
 
 /// The result's element at a batch, a row and a column is the sum, over the terms, of left times right.
+#[derive(Clone)]
 pub struct Nest<'a> {
     pub tensors: [Tensor<'a>; 3],
     pub batches: Group,
     pub rows: Group,
     pub columns: Group,
     pub terms: Group,
+    pub method: Method,
 }
 
 impl Group {
@@ -98,7 +103,7 @@ impl<'a> Nest<'a> {
     /// Panics unless every loop stays within the tensors, and the loops reach each element of the result once.
     pub fn new(loops: &[Loop], tensors: [Tensor<'a>; 3]) -> Self {
         let [batches, rows, columns, terms] = Default::default();
-        let (mut nest, mut last) = (Self { tensors, batches, rows, columns, terms }, [0; 3]);
+        let (mut nest, mut last) = (Self { tensors, batches, rows, columns, terms, method: Method::Packed }, [0; 3]);
         let stride = |tensor: usize, axis: usize| tensors[tensor].shape[axis + 1..].iter().product::<usize>();
         for &Loop { left, step, right, result } in loops {
             let length = match result {
@@ -120,17 +125,15 @@ impl<'a> Nest<'a> {
         written.sort_unstable();
         assert!(written.into_iter().eq(0..tensors[RESULT].shape.len()));
         assert!(tensors.iter().zip(last).all(|(tensor, last)| last < tensor.shape.iter().product()));
-        nest.orient();
         nest
     }
 
-    /// Vectors run along the columns. Those should be adjacent in the result, unless they are too few to fill one.
-    fn orient(&mut self) {
-        let (rows, columns) = (self.rows.count(), self.columns.count());
-        let swaps = match rows.min(columns) < FEW_ROWS {
-            true => columns < rows,
-            false => self.rows.0.iter().any(|axis| axis.strides[RESULT] == 1),
-        };
+    pub fn has_adjacent_rows_in_result(&self) -> bool {
+        self.rows.0.iter().any(|axis| axis.strides[RESULT] == 1)
+    }
+
+    /// The same product, with the operands' roles exchanged if it `swaps`, and its loops in their best order.
+    pub fn oriented(mut self, swaps: bool) -> Self {
         if swaps {
             self.tensors.swap(LEFT, RIGHT);
             std::mem::swap(&mut self.rows, &mut self.columns);
@@ -142,23 +145,13 @@ impl<'a> Nest<'a> {
         self.rows.arrange(|strides| strides[LEFT]);
         self.columns.arrange(|strides| strides[if has_few_rows { RIGHT } else { RESULT }]);
         self.terms.arrange(|strides| if has_few_rows { strides[RIGHT] } else { strides[LEFT].min(strides[RIGHT]) });
-    }
-
-    pub fn method(&self) -> Method {
-        let [batch, column, term] = [&self.batches, &self.columns, &self.terms].map(Group::innermost);
-        let is_one_type = self.tensors.iter().all(|tensor| tensor.element == self.tensors[RESULT].element);
-        match self.rows.count() {
-            ..=2 if batch.strides == [1; 3] && is_one_type => Method::Lanes,
-            ..=FEW_ROWS if column.strides[RIGHT] == 1 && column.length >= 16 => Method::Streamed,
-            ..=FEW_ROWS if term.strides[RIGHT] == 1 && (term.length % 16 == 0 || term.length > 128) => Method::Dots,
-            _ => Method::Packed,
-        }
+        self
     }
 
     /// The batches, rows and columns of one share.
     pub fn part(&self, Share { mut index, count }: Share) -> [Range<usize>; 3] {
         let lengths = [&self.batches, &self.rows, &self.columns].map(Group::count);
-        let units = [if self.method() == Method::Lanes { 64 } else { 1 }, FEW_ROWS, 64];
+        let units = [if self.method == Method::Lanes { 64 } else { 1 }, FEW_ROWS, 64];
         let pieces = |group: usize| lengths[group].div_ceil(units[group]);
         // Each share reads all the terms of its own rows and columns.
         let cost = |grid: &[usize; 3]| {

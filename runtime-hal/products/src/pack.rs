@@ -78,7 +78,7 @@ pub unsafe fn pack<V: Vector, E: Element<V::Word>>(
     }
 }
 
-/// Does the whole copy, if it only moves whole vectors, and says whether it did.
+/// Does the whole copy, if it only moves adjacent elements, and says whether it did.
 #[inline(always)]
 unsafe fn copy_runs<V: Vector, E: Element<V::Word>>(
     source: *const E,
@@ -90,18 +90,29 @@ unsafe fn copy_runs<V: Vector, E: Element<V::Word>>(
         Order::Lines(apart) => (lines, terms, apart, V::WIDTH * V::LANES),
         Order::Panels { width, apart } => (terms, lines, width, apart),
     };
-    if !along.len().is_multiple_of(V::LANES) || !is_run(along, 0, along.len()) {
+    let (whole, rest) = (along.len() / V::LANES, along.len() % V::LANES);
+    if (rest > 0 && size_of::<E>() != size_of::<V::Word>()) || !is_run(along, 0, along.len()) {
         return false;
     }
     for (index, run) in runs.iter().enumerate() {
         // The runs are too short for the CPU to see what comes next.
         let later = runs.get(index + RUNS_FETCHED_AHEAD).unwrap_or(run);
-        for vector in 0..along.len() / V::LANES {
+        let place =
+            |vector: usize| index * runs_apart + vector / V::WIDTH * pieces_apart + vector % V::WIDTH * V::LANES;
+        for vector in 0..whole {
             let from = source.wrapping_add(along[0] + vector * V::LANES);
-            let place = index * runs_apart + vector / V::WIDTH * pieces_apart + vector % V::WIDTH * V::LANES;
             prefetch(from.wrapping_add(*later));
             // SAFETY: the run is the operand's, and the target has room for it.
-            unsafe { target.add(place).cast::<V>().write_unaligned(V::load(from.add(*run))) };
+            unsafe { target.add(place(vector)).cast::<V>().write_unaligned(V::load(from.add(*run))) };
+        }
+        if rest > 0 {
+            // A panel has whole vectors, and stale words in one could be subnormal, which is slow.
+            let stored = if matches!(order, Order::Panels { .. }) { V::LANES } else { rest };
+            // SAFETY: as above, and its elements are words.
+            unsafe {
+                let from = source.add(along[0] + whole * V::LANES + run);
+                V::load_first(from.cast(), rest).store_first(target.add(place(whole)), stored)
+            };
         }
     }
     true

@@ -50,8 +50,7 @@ pub unsafe fn multiply<V: Vector>(block: &Block, left: Option<Packer<V::Word>>, 
     let panels = (PANELS_BYTES / (words * width * size_of::<V::Word>())).clamp(1, right_columns.len().div_ceil(width));
     let spaced = |count: usize, apart: usize| Vec::from_iter((0..count).map(|index| index * apart));
     let (packed_rows, packed_terms) = (spaced(left_rows.len(), words), spaced(words, 1));
-    let is_dense =
-        |at: usize| is_run(result_columns, at, (result_columns.len() - at).min(width).next_multiple_of(V::LANES));
+    let is_dense = |at: usize| is_run(result_columns, at, (result_columns.len() - at).min(width));
     let is_dense: Vec<bool> = (0..result_columns.len()).step_by(width).map(is_dense).collect();
 
     let lengths = [left.map_or(0, |_| left_rows.len().next_multiple_of(8) * words), panels * words * width];

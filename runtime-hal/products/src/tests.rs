@@ -2,6 +2,7 @@
 
 use crate::{
     choice::{InstructionSet, InstructionSet::*, multiply},
+    method::choose,
     nest::{Method, Nest, Share, Tensor},
     word::Element,
 };
@@ -97,7 +98,7 @@ fn run(
     });
     // SAFETY: the buffers have the tensors' sizes, and the caller has checked the CPU.
     (0..count).for_each(|index| unsafe { multiply(&case.loops, tensors, Share { index, count }, instructions) });
-    Nest::new(&case.loops, tensors).method()
+    choose(Nest::new(&case.loops, tensors), instructions.vector_bytes()).method
 }
 
 fn instruction_sets() -> impl Iterator<Item = InstructionSet> {

@@ -18,7 +18,7 @@ pub struct Tile<'a, V: Vector> {
     pub rows: [&'a [usize]; 2],
     /// In the result.
     pub columns: &'a [usize],
-    /// Whether the columns are adjacent in the result too, and fill their vectors.
+    /// Whether the columns are adjacent in the result too.
     pub is_dense: bool,
     /// Of each word, in the left operand.
     pub terms: &'a [usize],
@@ -89,13 +89,20 @@ impl<V: Vector> Tile<'_, V> {
                     }
                     let mut spilled = std::mem::MaybeUninit::<[[V::Sum; 4 * MOST_LANES]; HEIGHT]>::uninit();
                     let spilled = spilled.as_mut_ptr().cast::<V::Sum>();
+                    let in_last = if self.is_dense { self.columns.len() - (WIDTH - 1) * V::LANES } else { V::LANES };
                     for row in 0..HEIGHT {
                         let (start, adds) = match result_rows.get(row).filter(|_| self.is_dense) {
                             Some(offset) => (self.result.add(offset + self.columns[0]), self.adds),
                             None => (spilled.add(row * 4 * MOST_LANES), false),
                         };
                         for at in 0..WIDTH {
-                            sums[row][at].put(start.add(at * V::LANES), adds);
+                            let (place, sums) = (start.add(at * V::LANES), sums[row][at]);
+                            if at + 1 < WIDTH || in_last == V::LANES {
+                                sums.put(place, adds);
+                            } else {
+                                let sums = if adds { sums.plus(V::load_first(place.cast(), in_last)) } else { sums };
+                                sums.store_first(place.cast(), in_last);
+                            }
                         }
                     }
                     for (row, offset) in result_rows.iter().enumerate().filter(|_| !self.is_dense) {

@@ -65,6 +65,24 @@ pub unsafe trait Vector: Copy {
         unsafe { place.write_unaligned(if adds { self.plus(place.read_unaligned()) } else { self }) }
     }
 
+    /// As [`Self::load`] of words, but for only the first `count`. The others are zero.
+    #[inline(always)]
+    unsafe fn load_first(start: *const Self::Word, count: usize) -> Self {
+        // SAFETY: guaranteed by the caller.
+        unsafe {
+            let mut vector = Self::zero();
+            start.copy_to_nonoverlapping((&raw mut vector).cast(), count);
+            vector
+        }
+    }
+
+    /// Writes only the first `count` lanes.
+    #[inline(always)]
+    unsafe fn store_first(self, start: *mut Self::Word, count: usize) {
+        // SAFETY: guaranteed by the caller.
+        unsafe { start.copy_from_nonoverlapping((&raw const self).cast(), count) }
+    }
+
     #[inline(always)]
     unsafe fn total(self) -> Self::Sum {
         let mut sums = [Self::Sum::default(); MOST_LANES];

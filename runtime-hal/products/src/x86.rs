@@ -37,6 +37,30 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
+            unsafe fn load_first(start: *const $word, count: usize) -> Self {
+                let (start, units) = (start.cast(), count * size_of::<$word>() / size_of::<i32>());
+                // SAFETY: guaranteed by the caller. Each arm's register is of this vector's size.
+                unsafe {
+                    match size_of::<Self>() {
+                        64 => transmute_copy(&_mm512_maskz_loadu_epi32(first_bits(units), start)),
+                        _ => transmute_copy(&_mm256_maskload_epi32(start, first_lanes(units))),
+                    }
+                }
+            }
+
+            #[inline(always)]
+            unsafe fn store_first(self, start: *mut $word, count: usize) {
+                let (start, units) = (start.cast(), count * size_of::<$word>() / size_of::<i32>());
+                // SAFETY: as above.
+                unsafe {
+                    match size_of::<Self>() {
+                        64 => _mm512_mask_storeu_epi32(start, first_bits(units), transmute_copy(&self)),
+                        _ => _mm256_maskstore_epi32(start, first_lanes(units), transmute_copy(&self)),
+                    }
+                }
+            }
+
+            #[inline(always)]
             unsafe fn transpose(square: [[$word; 8]; 8]) -> [[$word; 8]; 8] {
                 match size_of::<$word>() {
                     // SAFETY: the types are of one size, and each of these vectors has AVX.
@@ -58,6 +82,17 @@ vectors! {
     I32x16(__m512i): i32 => i32, "avx512bw,avx512vl", _mm512_add_epi32, |sums, a, b| _mm512_add_epi32(sums, _mm512_mullo_epi32(a, b));
     I16x32(__m512i): Pair => i32, "avx512bw,avx512vl,avx512vnni", _mm512_add_epi32, |sums, a, b| _mm512_dpwssd_epi32(sums, a, b);
     Bf16x32(__m512): Pair => f32, "avx512bw,avx512vl,avx512bf16", _mm512_add_ps, |sums, a, b| _mm512_dpbf16_ps(sums, pairs(a), pairs(b));
+}
+
+#[inline(always)]
+fn first_bits(count: usize) -> u16 {
+    ((1u32 << count) - 1) as u16
+}
+
+#[inline(always)]
+unsafe fn first_lanes(count: usize) -> __m256i {
+    // SAFETY: the caller has AVX2.
+    unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
 }
 
 #[inline(always)]

@@ -33,7 +33,9 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
         "ormqr" | "unmqr" => (Routine::Ormqr { left: is("left", 1), adjoint: is("transpose", 1) }, 3, 1..=1),
         "gehrd" => (Routine::Gehrd, 1, 3..=3),
         "sytrd" | "hetrd" => (Routine::Sytrd { lower }, 1, 5..=5),
-        "syevd" | "heevd" if !op.results().is_empty() => (Routine::Syevd { lower, vectors: vectors && op.result(0).is_used() }, 1, 3..=3),
+        "syevd" | "heevd" if !op.results().is_empty() => {
+            (Routine::Syevd { lower, vectors: vectors && op.result(0).is_used() }, 1, 3..=3)
+        }
         "geev" => (Routine::Geev { left: is("compute_left", b'V'), right: is("compute_right", b'V') }, 1, 4..=5),
         "gees" if is("sort", b'N') => (Routine::Gees, 1, 5..=6),
         "gesdd" | "gesvd" => (Routine::Gesdd { vectors }, 1, 5..=5),

@@ -1,8 +1,9 @@
 //! Sorts go to a kernel, where the comparator only orders by keys. IREE's sort takes quadratic time, and
 //! keeps results that are not used on its small stack.
 
+use super::short_sort;
 use crate::{
-    ir::{Block, Kind, Op, Rewrite, Tensor, Value, ValueExt},
+    ir::{Block, Kind, Op, Rewrite, Shaped, Tensor, Value, ValueExt},
     legalize::kernel::{self, Call},
 };
 use manifest::{Kernel, SortKey};
@@ -21,7 +22,12 @@ pub fn by_keys<'c>(
     types: &[melior::ir::Type<'c>],
 ) -> Vec<Tensor<'c>> {
     let (last, is_static) = (keys[0].0.rank() - 1, keys[0].0.shaped().element_count().is_some());
-    if axis != last && is_static {
+    if let [(key, order)] = *keys
+        && let Some(sorted) = is_static.then(|| short_sort::by_exchanges(key, order, values, axis)).flatten()
+    {
+        let kept = Shaped::of_type(types[0]).and_then(|it| it.shape[axis]).expect("it is static");
+        return sorted.into_iter().map(|it| it.slice(axis, 0..kept, 1)).collect();
+    } else if axis != last && is_static {
         // Transposes fuse with their neighbours, and the kernel is far faster along the last axis.
         let mut order = Vec::from_iter(0..=last);
         order.swap(axis, last);

@@ -1,6 +1,6 @@
 //! A complex product as one real one, which reads the parts side by side, as they lie in memory.
 
-use super::product::{FEWEST_PRODUCTS, MOST_TERMS_FUSED};
+use super::product::{FEWEST_PRODUCTS, FUSES, MOST_TERMS_FUSED};
 use crate::{
     ir::{Kind, Op, Rewrite, Tensor},
     legalize::contraction::Contraction,
@@ -22,15 +22,16 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     let has_batch_last = (0..2).all(|side| last_axis(side).is_some_and(|it| product.batches[side].contains(&it)));
     // The others fuse, as sums of products of parts.
     let is_large = op.declared(0).count().saturating_mul(terms) >= FEWEST_PRODUCTS / 4;
-    (is_large && terms > MOST_TERMS_FUSED && free != [1, 1] && !has_batch_last).then_some(())?;
+    (is_large && terms > MOST_TERMS_FUSED && !has_batch_last).then_some(())?;
 
     let larger = usize::from(free[1] >= free[0]);
     let has_terms_last = last_axis(larger).is_some_and(|it| product.terms[larger].contains(&it));
     let parts = match (0..2).find_map(|side| Some((side, real_source(product.operands[side])?))) {
         Some((side, real)) => with_real(product, side, real),
         None if free[0] >= FEWEST_READS_FOR_A_COPY && free[1] > 1 => with_rotations(product, 1),
+        None if free == [1, 1] => with_each_pair(product, true),
         None if has_terms_last || terms < 2 * free[1 - larger] => with_rotations(product, 1 - larger),
-        None => with_each_pair(product),
+        None => with_each_pair(product, false),
     };
     Some(vec![Tensor::from_parts(parts).transpose(&order)])
 }
@@ -79,9 +80,11 @@ fn with_rotations(mut product: Contraction, side: usize) -> [Tensor; 2] {
 }
 
 /// Sums each part of one operand with each of the other, which copies neither.
-fn with_each_pair(mut product: Contraction) -> [Tensor; 2] {
+fn with_each_pair(mut product: Contraction, fuses: bool) -> [Tensor; 2] {
     product.operands = product.operands.map(|it| stacked(it.parts()));
-    let by_right = unstacked(sums(&product), last_axis_in_result(&product, 1));
+    let all = sums(&product);
+    all.definition().filter(|_| fuses).inspect(|op| op.set_flag(FUSES));
+    let by_right = unstacked(all, last_axis_in_result(&product, 1));
     let [[re_re, im_re], [re_im, im_im]] = by_right.map(|it| unstacked(it, last_axis_in_result(&product, 0)));
     [re_re - im_im, re_im + im_re]
 }

@@ -22,12 +22,18 @@ const CONVOLUTION: &str = "stablehlo.convolution";
 const TRANSPOSE: &str = "stablehlo.transpose";
 /// Below this many multiplications, fusing gains more than the kernel does.
 pub const FEWEST_PRODUCTS: usize = 1 << 15;
-/// A matrix with rows this short leaves the kernel's vectors part empty, which matters where it is read only once.
-const LONGEST_THIN_ROW: usize = 15;
+/// The kernel reads several long rows at once, which gains where a matrix is beyond the caches.
+const SHORTEST_ROW_STREAMED: usize = 512;
+const FEWEST_BYTES_STREAMED: usize = 1 << 20;
+/// With few terms and few reads of each element, the kernel's tiles are over before they have paid for themselves.
+const MOST_READS_FUSED: usize = 8;
+const MOST_TERMS_TIMES_READS_FUSED: usize = 128;
+/// The kernel is better at widening longer rows.
+const LONGEST_NARROW_ROW_FUSED: usize = 15;
 /// So many are unrolled and fused, so that a batch of small matrices fills the vectors.
 pub const MOST_TERMS_FUSED: usize = 6;
 /// With the batch last, the kernel moves each element by itself. Fused code does so many multiplications meanwhile.
-const PRODUCTS_FOR_A_STRIDED_MOVE: usize = 12;
+const PRODUCTS_FOR_A_STRIDED_MOVE: usize = 16;
 
 /// A tensor as it lies in memory, and where each axis that the op speaks of is in that.
 struct Stored {
@@ -61,27 +67,38 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
 
     let terms: usize =
         loops.iter().filter(|it| it.result.is_none()).filter_map(|it| Some(stored[1].shape[it.right?])).product();
-    let reuses = result.count().saturating_mul(terms) > left.count().min(right.count()) || op.is(CONVOLUTION);
-    let larger = if left.count() >= right.count() { left } else { right };
-    let has_thin_rows = |tensor: Tensor| {
-        tensor.shape().into_iter().rfind(|length| *length > 1).is_some_and(|it| it <= LONGEST_THIN_ROW)
-    };
-    let is_read_once = result.count().saturating_mul(terms) == larger.count();
+    let products = result.count().saturating_mul(terms);
     let last_axis = stored[2].shape.iter().rposition(|length| *length > 1);
     let has_batch_last = loops.iter().any(|it| it.result == last_axis && it.left.is_some() && it.right.is_some());
-    let moved = left.count() + right.count() + result.count();
-    let is_mostly_moving = has_batch_last && result.count().saturating_mul(terms) < PRODUCTS_FOR_A_STRIDED_MOVE * moved;
-    let is_thin = !op.is(CONVOLUTION)
-        && (is_mostly_moving || (is_read_once && has_thin_rows(larger)) || (terms <= MOST_TERMS_FUSED && has_thin_rows(result)));
+    let is_fused = !op.is(CONVOLUTION) && is_better_fused([left, right, result], terms, has_batch_last);
     let is_served = match [left, right, result].map(|it| it.shaped().element_name()).each_ref().map(String::as_str) {
         [left, right, "f32"] => [left, right].iter().all(|it| ["f32", "bf16", "f16", "i8"].contains(it)),
         types => types == ["f64"; 3] || types == ["i8", "i8", "i32"],
     };
-    (is_served && reuses && !is_thin && terms > 1 && result.count().saturating_mul(terms) >= FEWEST_PRODUCTS)
-        .then_some(())?;
+    (is_served && !is_fused && terms > 1 && products >= FEWEST_PRODUCTS).then_some(())?;
     let operands = [left.reshape(&stored[0].shape), right.reshape(&stored[1].shape)];
     let sums = Call::new(Kernel::Product(loops), &operands).results(&[result.type_shaped(&stored[2].shape)])[0];
     Some(vec![sums.reshape(&result.shape())])
+}
+
+fn is_better_fused([left, right, result]: [Tensor; 3], terms: usize, has_batch_last: bool) -> bool {
+    let (larger, products) =
+        (if left.count() >= right.count() { left } else { right }, result.count().saturating_mul(terms));
+    let reads = products / larger.count().max(1);
+    let row = larger.shape().into_iter().rfind(|length| *length > 1).unwrap_or(1);
+    let is_streamed = match larger.element() {
+        element if element == result.element() => {
+            row >= SHORTEST_ROW_STREAMED && larger.count() * element.bits / 8 >= FEWEST_BYTES_STREAMED
+        }
+        _ => row > LONGEST_NARROW_ROW_FUSED,
+    };
+    let is_short = reads <= MOST_READS_FUSED && terms * reads <= MOST_TERMS_TIMES_READS_FUSED;
+    let moved = left.count() + right.count() + result.count();
+    products <= left.count().min(right.count())
+        || terms <= MOST_TERMS_FUSED
+        || (is_short && larger.element() == result.element())
+        || (reads <= 2 && !is_streamed)
+        || (has_batch_last && products < PRODUCTS_FOR_A_STRIDED_MOVE * moved)
 }
 
 /// The transpose that alone takes a product's result.

@@ -1,6 +1,6 @@
 //! A long transform as a matrix of short ones, which fit the cache and which workers share: the four-step FFT.
 
-use super::{LANES_AT_ONCE, Transform, cycles_for};
+use super::transform::{Transform, cycles_for};
 use crate::scratch::Scratch;
 use bytemuck::Pod;
 use num_complex::{Complex, Complex64};
@@ -51,19 +51,18 @@ impl Roots {
     }
 }
 
-impl<T: FftNum + Pod> Transform<'_, T> {
+impl<T: FftNum + Pod, const N: usize> Transform<'_, T, N> {
     /// Of the signal that has an `element` at each position, times `factor`.
     pub(super) fn long_row(&self, element: impl Fn(usize) -> Complex<T> + Sync, wanted: &mut [Complex<T>], factor: T) {
         let rows = shorter_side(wanted.len()).expect("it is long");
         let (length, cycles, zero) = (wanted.len() / rows, cycles_for(wanted), Complex::from(T::zero()));
         let (fft, roots) = (self.plan(length), Roots::new(wanted.len(), self.direction));
         // Row `r` of the matrix is made from every element whose position leaves `r` when divided by the count of rows.
-        let mut groups = Vec::from_iter(wanted.chunks_mut(LANES_AT_ONCE * length));
+        let mut groups = Vec::from_iter(wanted.chunks_mut(N * length));
         self.workers.share_rows(&mut groups, 1, cycles, |first, groups| {
-            let apart = length + LANES_AT_ONCE / 2;
-            let (mut lines, mut scratch) =
-                (vec![zero; apart * LANES_AT_ONCE], vec![zero; fft.get_inplace_scratch_len()]);
-            for (first_row, group) in (first * LANES_AT_ONCE..).step_by(LANES_AT_ONCE).zip(groups) {
+            let apart = length + N / 2;
+            let (mut lines, mut scratch) = (vec![zero; apart * N], vec![zero; fft.get_inplace_scratch_len()]);
+            for (first_row, group) in (first * N..).step_by(N).zip(groups) {
                 let count = group.len() / length;
                 for at in 0..length {
                     (0..count).for_each(|lane| lines[lane * apart + at] = element(at * rows + first_row + lane));
@@ -79,7 +78,7 @@ impl<T: FftNum + Pod> Transform<'_, T> {
                 }
             }
         });
-        self.columns(wanted, rows, length);
+        self.columns(None, wanted, rows, length);
     }
 
     /// Pairs of reals are transformed as complex numbers, and the spectra of the even and the odd ones then told apart.

@@ -1,13 +1,17 @@
-//! Cholesky, LU and triangular solves of small matrices, with no allocation.
+//! Cholesky, LU, QR and triangular solves of small matrices, with no allocation.
 
 use super::{
-    field::{Field, with_field},
+    field::{Field, divide, subtract_multiple, with_field},
+    reflectors,
     triangular::Triangle,
 };
 use crate::tensor::{Operand, Output};
+use faer::{MatMut, MatRef};
 use manifest::{ElementType, Routine};
+use workers::Workers;
 
 const LARGEST: usize = 12;
+const SIDES_AT_ONCE: usize = 4;
 
 /// Runs `$body` with `$n` as a constant where it is tiny, so that the loops are unrolled.
 macro_rules! unrolled {
@@ -27,9 +31,10 @@ macro_rules! unrolled {
 
 /// Says whether the problems are such that it has solved them.
 pub fn run(routine: Routine, operands: &[Operand], results: &mut [Output]) -> bool {
-    let is_small = matches!(operands[0].shape, &[_, rows @ 1..=LARGEST, columns] if rows == columns)
-        && results.iter().all(|result| !result.bytes.is_empty())
-        && results[1..].iter().all(|result| result.element == ElementType::I32);
+    let is_qr = matches!(routine, Routine::Geqrf | Routine::Orgqr);
+    let is_small = matches!(operands[0].shape, &[_, rows @ 1..=LARGEST, columns @ 1..=LARGEST] if is_qr || rows == columns)
+        && operands.iter().all(|operand| !operand.bytes.is_empty())
+        && (is_qr || results[1..].iter().all(|result| result.element == ElementType::I32));
     is_small && with_field!(operands[0].element, T => run_on::<T>(routine, operands, results))
 }
 
@@ -54,12 +59,49 @@ fn run_on<T: Field>(routine: Routine, operands: &[Operand], results: &mut [Outpu
             let (form, sides) =
                 (Triangle { left, lower, transpose, conjugate, unit_diagonal }, solutions.shape[1 + usize::from(left)]);
             unrolled!(size, n => for (a, x) in given.chunks_exact(n * n).zip(solutions.values::<T>().chunks_exact_mut(n * sides)) {
-                if sides == 1 { substitute(a, n, x, 1, &form) } else { substitute(a, n, x, sides, &form) }
+                match sides {
+                    1 => substitute::<T, 1>(a, n, x, 1, &form),
+                    _ => substitute::<T, SIDES_AT_ONCE>(a, n, x, sides, &form),
+                }
             })
+        }
+        (Routine::Geqrf, [factors, taus]) => {
+            let (columns, count, mut room) = (operands[0].shape[2], taus.shape[1], [T::ZERO; LARGEST * LARGEST]);
+            let matrices = given.chunks(size * columns).zip(factors.values().chunks_mut(size * columns));
+            for ((a, factors), taus) in matrices.zip(taus.values().chunks_mut(count)) {
+                let room = &mut room[..a.len()];
+                transpose(a, columns, room);
+                reflectors::factor(Workers::Alone, MatMut::from_column_major_slice_mut(room, size, columns), taus);
+                transpose(room, size, factors);
+            }
+        }
+        (Routine::Orgqr, [products]) => {
+            let (columns, mut rooms) = (operands[0].shape[2], [[T::ZERO; LARGEST * LARGEST]; 2]);
+            let matrices = given.chunks(size * columns).zip(products.values().chunks_mut(size * columns));
+            for ((a, product), taus) in matrices.zip(operands[1].values().chunks(operands[1].shape[1])) {
+                let [packed, q] = rooms.each_mut().map(|room| &mut room[..a.len()]);
+                transpose(a, columns, packed);
+                q.fill(T::ZERO);
+                q.iter_mut().step_by(size + 1).for_each(|entry| *entry = T::ONE);
+                let packed = MatRef::from_column_major_slice(packed, size, columns);
+                reflectors::multiply_out(
+                    Workers::Alone,
+                    packed,
+                    taus,
+                    MatMut::from_column_major_slice_mut(q, size, columns),
+                );
+                transpose(q, size, product);
+            }
         }
         _ => return false,
     }
     true
+}
+
+#[inline(always)]
+fn transpose<T: Copy>(from: &[T], length: usize, to: &mut [T]) {
+    let lines = (from.len() as u32 / length as u32) as usize;
+    (0..lines).for_each(|line| (0..length).for_each(|at| to[at * lines + line] = from[line * length + at]));
 }
 
 /// Of the lower triangle, by these strides. Gives LAPACK's `info`.
@@ -103,9 +145,9 @@ fn lu<T: Field>(a: &mut [T], n: usize, pivots: &mut [i32]) -> i32 {
     info
 }
 
-/// Solves in place for `sides` right-hand sides.
+/// Solves in place for `sides` right-hand sides, `AT_ONCE` of which keep the divider busy.
 #[inline(always)]
-fn substitute<T: Field>(a: &[T], n: usize, x: &mut [T], sides: usize, form: &Triangle) {
+fn substitute<T: Field, const AT_ONCE: usize>(a: &[T], n: usize, x: &mut [T], sides: usize, form: &Triangle) {
     // X A = B is Aᵀ Xᵀ = Bᵀ.
     let is_transposed = form.transpose == form.left;
     let at = |row: usize, column: usize| {
@@ -116,12 +158,19 @@ fn substitute<T: Field>(a: &[T], n: usize, x: &mut [T], sides: usize, form: &Tri
         |step: usize| if form.lower != is_transposed { step } else { n - 1 - step },
         if form.left { [sides, 1] } else { [1, n] },
     );
-    for step in 0..n {
-        let row = place(step);
-        for side in 0..sides {
-            let known = (0..step).map(place).map(|it| at(row, it) * x[it * down + side * across]);
-            let rest = known.fold(x[row * down + side * across], |rest, term| rest - term);
-            x[row * down + side * across] = if form.unit_diagonal { rest } else { rest.over(at(row, row)) };
+    let mut solved = [[T::ZERO; AT_ONCE]; LARGEST];
+    for first in (0..sides).step_by(AT_ONCE) {
+        // The last side stands in for any that are missing.
+        let starts: [usize; AT_ONCE] = std::array::from_fn(|it| (first + it).min(sides - 1) * across);
+        for step in 0..n {
+            let row = place(step);
+            let mut rest = starts.map(|start| x[start + row * down]);
+            (0..step).for_each(|known| subtract_multiple(&mut rest, at(row, place(known)), &solved[known]));
+            if !form.unit_diagonal {
+                divide(&mut rest, at(row, row));
+            }
+            solved[step] = rest;
+            starts.into_iter().zip(rest).for_each(|(start, entry)| x[start + row * down] = entry);
         }
     }
 }

@@ -1,0 +1,78 @@
+//! Transforms along an axis that is not the last, a few adjacent columns at a time.
+
+use super::{
+    lanes::Lanes,
+    transform::{InLanes, Transform, cycles_for},
+};
+use crate::{
+    strips::{Strip, strips},
+    vectors::vectorized,
+};
+use num_complex::Complex;
+use rustfft::FftNum;
+
+/// Where a strip is to be read from, if not from itself, and how far apart its rows are there.
+type Source<'a, T> = Option<(&'a [Complex<T>], usize)>;
+
+impl<T: FftNum, const N: usize> Transform<'_, T, N> {
+    /// Along the middle axis of `[_, length, lanes]`. Without a `source`, it is the data itself.
+    pub(super) fn columns(&self, source: Option<&[Complex<T>]>, data: &mut [Complex<T>], length: usize, lanes: usize) {
+        let (cycles, source) = (cycles_for(data), source.map(|it| (it, lanes)));
+        let strips = &mut strips(data, [length, lanes], N);
+        if let Some(plan) = self.plan_in_lanes(length, lanes) {
+            return self.workers.share_rows(strips, 1, cycles, |_, strips| {
+                let mut room = plan.room::<N>();
+                strips.iter_mut().for_each(|strip| in_lanes(&plan, source, strip, &mut room))
+            });
+        }
+        let fft = self.plan(length);
+        self.workers.share_rows(strips, 1, cycles, |_, strips| {
+            // Lines that are a power of two apart would evict each other.
+            let (zero, apart) = (Complex::from(T::zero()), length + N / 2);
+            let (mut lines, mut scratch) =
+                (vec![zero; apart * lanes.min(N)], vec![zero; fft.get_inplace_scratch_len()]);
+            for strip in strips {
+                let lines = &mut lines[..apart * strip.rows.ncols()];
+                read(source, strip, |at, row| {
+                    row.iter().enumerate().for_each(|(lane, z)| lines[lane * apart + at] = *z)
+                });
+                lines
+                    .chunks_exact_mut(apart)
+                    .for_each(|line| fft.process_with_scratch(&mut line[..length], &mut scratch));
+                for (at, row) in strip.rows().enumerate() {
+                    row.iter_mut().enumerate().for_each(|(lane, z)| *z = lines[lane * apart + at]);
+                }
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn read<T>(source: Source<T>, strip: &mut Strip<Complex<T>>, mut take: impl FnMut(usize, &[Complex<T>])) {
+    let offset = strip.offset;
+    for (at, row) in strip.rows().enumerate() {
+        take(at, source.map_or(row, |(whole, apart)| &whole[offset + at * apart..][..row.len()]));
+    }
+}
+
+vectorized! {
+    fn in_lanes<T: FftNum, const N: usize>(
+        plan: &InLanes<T>,
+        source: Source<T>,
+        strip: &mut Strip<Complex<T>>,
+        room: &mut [Lanes<T, N>],
+    ) {
+        // The first arms are the same, for a width that is known here.
+        read(source, strip, #[inline(always)] |at, row| match <[Complex<T>; N]>::try_from(row) {
+            Ok(whole) => plan.put(&mut room[at], whole.iter().copied()),
+            Err(_) => plan.put(&mut room[at], row.iter().copied()),
+        });
+        for (row, element) in strip.rows().zip(plan.run(room)) {
+            let element = *element;
+            match <&mut [Complex<T>; N]>::try_from(&mut *row) {
+                Ok(whole) => whole.iter_mut().zip(plan.take(&element)).for_each(|(to, z)| *to = z),
+                Err(_) => row.iter_mut().zip(plan.take(&element)).for_each(|(to, z)| *to = z),
+            }
+        }
+    }
+}
