@@ -1,6 +1,7 @@
 //! Passes on the whole of one function.
 
 mod liveness;
+mod planes;
 
 mod contract;
 mod order;
@@ -15,11 +16,13 @@ pub struct Pass {
 }
 
 /// These come before batches are cut into tiles.
-pub const EARLY: [Pass; 4] = [
+pub const EARLY: [Pass; 5] = [
     // It also makes constants of what loops only pass on.
     Pass { name: "simplify", run: rebuild::rebuild },
     // With those constants, it can count more loops' trips, and unroll the short ones.
     Pass { name: "simplify-again", run: rebuild::rebuild },
+    // It would hide from those what a loop only passes on.
+    Pass { name: "planes", run: rebuild::rebuild_in_planes },
     // Now it is known which products have only one user.
     Pass { name: "contract", run: contract::contract },
     // The planner makes a step of whatever is left.

@@ -7,6 +7,7 @@ use crate::{
     scalar_op::ScalarOp,
     view::{View, strides},
 };
+use rustc_hash::FxHashMap;
 
 /// A reduction of fewer elements is not worth dividing.
 const ELEMENTS_IN_A_PART: usize = 1 << 14;
@@ -65,7 +66,21 @@ impl Builder {
         shape.insert(0, parts);
         let stretches = Vec::from_iter(whole.inputs.iter().map(|input| self.view(*input, view.clone(), &shape)));
         let partial = self.reduction(Reduction { inputs: &stretches, axes: &[axis + 1], ..whole });
-        Some(self.reduction(Reduction { inputs: &partial, axes: &[0], ..whole }))
+        let fold = &Fold::Selection { block: self.copy_of(block), leader };
+        Some(self.reduction(Reduction { inputs: &partial, axes: &[0], fold, ..whole }))
+    }
+
+    /// Each node has a fold's block of its own.
+    fn copy_of(&mut self, block: BlockId) -> BlockId {
+        let old = self[block].clone();
+        let parameters = self.begin(&self.types(&old.parameters));
+        let mut renamed = FxHashMap::from_iter(old.parameters.iter().copied().zip(parameters));
+        for &node in &old.nodes {
+            let node = self[node].clone();
+            let operands = Vec::from_iter(node.operands.iter().map(|it| renamed[it]));
+            renamed.insert(node.results[0], self.pure(node.op, &operands, self[node.results[0]].clone()));
+        }
+        self.end(old.yields.iter().map(|it| renamed[it]).collect())
     }
 
     /// Narrow floats are folded in f32. The parts depend on the shape alone, and so does the result.

@@ -1,6 +1,9 @@
 //! Builds the live part of a function again, so that the builder simplifies it with all that is known by now.
 
-use super::liveness::Liveness;
+use super::{
+    liveness::Liveness,
+    planes::{Planes, repeats_points},
+};
 use crate::{
     analysis::trip_count,
     build::Builder,
@@ -17,11 +20,23 @@ struct Rebuilder<'a> {
     builder: &'a mut Builder,
     liveness: Liveness,
     renamed: FxHashMap<Value, Value>,
+    planes: Option<Planes>,
 }
 
 pub fn rebuild(builder: &mut Builder, function: BlockId, _: &Target) -> BlockId {
     let liveness = Liveness::of(builder, function);
-    Rebuilder { builder, liveness, renamed: FxHashMap::default() }.whole_block(function)
+    Rebuilder { builder, liveness, renamed: FxHashMap::default(), planes: None }.whole_block(function)
+}
+
+pub fn rebuild_in_planes(builder: &mut Builder, function: BlockId, _: &Target) -> BlockId {
+    let liveness = Liveness::of(builder, function);
+    let has_pairs =
+        builder.walk(function).into_iter().any(|it| liveness.runs(it) && repeats_points(builder, &builder[it]));
+    if !has_pairs {
+        return function;
+    }
+    Rebuilder { builder, liveness, renamed: FxHashMap::default(), planes: Some(Planes::default()) }
+        .whole_block(function)
 }
 
 impl Rebuilder<'_> {
@@ -63,6 +78,9 @@ impl Rebuilder<'_> {
 
     /// The node's operands are the new ones.
     fn plain(&mut self, node: &Node) -> Vec<Value> {
+        if let Some(result) = self.planes.as_mut().and_then(|planes| planes.build(self.builder, node)) {
+            return vec![result];
+        }
         let mut op = node.op.clone();
         if let Op::Reduce { fold, .. } | Op::Update { fold: Some(fold), .. } = &mut op {
             *fold = self.fold(fold);

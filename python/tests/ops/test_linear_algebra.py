@@ -40,6 +40,20 @@ def test_ffts_of_any_length_and_rank(dtype, tolerance):
     assert_as_jax(function, normal(4, 3, 18, 7, dtype=dtype), ranks=2, tolerance=tolerance)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 2e-6), ("f8", 4e-15)])
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 14, 22, 45, 64, 840])
+def test_ffts_of_many_rows_and_columns(dtype, tolerance, length):
+    def every(fft, x, z):
+        rows = fft.fft(z), fft.ifft(z), fft.rfft(x), fft.irfft(z[:, : length // 2 + 1], length)
+        return *rows, fft.fft2(z.T), fft.ifft2(z.T), fft.irfft2(z.T)
+
+    x = normal(37, length, dtype=dtype)
+    z = x + 1j * x[::-1]
+    exact = every(np.fft, x.astype(np.longdouble), z.astype(np.clongdouble))
+    for found, expected in zip(ours(lambda x, z: every(jnp.fft, x, z), x, z), exact, strict=True):
+        assert abs(found - expected).max() < tolerance * abs(expected).max()
+
+
 def test_an_fft_along_an_axis_that_xla_cannot_spread():
     assert_as_jax(lambda x: jnp.fft.fft(x.T), normal(8, 4, 4, dtype="c8"), ranks=4, tolerance=1e-5)
 

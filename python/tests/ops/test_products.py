@@ -55,6 +55,17 @@ def test_products_of_any_height_and_order(left, right, sums):
     assert_as_jax(function, x, w)
 
 
+@pytest.mark.parametrize("shape", [(70, 3), (2, 130, 2), (600, 4)])
+def test_pairwise_terms_of_points_and_their_gradients(shape):
+    def function(points):
+        apart = points[..., None, :, :] - points[..., None, :]
+        terms = apart * (apart**2).sum(-1, keepdims=True)
+        sums = [terms.sum(axes) for axes in (-1, -2, -3, (-1, -2), (-2, -3))]
+        return jnp.concatenate([it.ravel() for it in [*sums, terms[..., :9, 1], terms[..., 5, :, :]]])
+
+    assert_as_jax(with_gradients(function), integers(*shape, dtype="f8"))
+
+
 def test_attention_and_its_gradients():
     def function(q, k):
         return jnp.einsum("bhqk,bkhd->bqhd", jnp.einsum("bqhd,bkhd->bhqk", q, k), k)

@@ -6,6 +6,7 @@ mod lanes;
 mod transform;
 
 mod columns;
+mod row_groups;
 
 mod long;
 
@@ -51,7 +52,7 @@ impl<T: FftNum + Pod, const N: usize> Transform<'_, T, N> {
             self.outer_axes(Some(operand.values()), &mut halves, operand.shape);
             self.rows_to_real(&halves, result.values(), shape[last], share);
         } else {
-            let factor = if self.direction == FftDirection::Inverse { share } else { T::one() };
+            let factor = if self.is_inverse() { share } else { T::one() };
             self.complex_rows(operand.values(), result.values(), shape[last], factor);
             self.outer_axes(None, result.values(), shape);
         }

@@ -8,8 +8,9 @@
 mod field;
 
 mod blocked;
-mod problem;
 mod tridiagonal;
+
+mod problem;
 
 mod reflectors;
 mod triangular;

@@ -1,8 +1,8 @@
 //! Transforms along an axis that is not the last, a few adjacent columns at a time.
 
 use super::{
-    lanes::Lanes,
-    transform::{InLanes, Transform, cycles_for},
+    lanes::{Lanes, Plan, Room, lanes_of},
+    transform::{Transform, cycles_for},
 };
 use crate::{
     strips::{Strip, strips},
@@ -21,8 +21,9 @@ impl<T: FftNum, const N: usize> Transform<'_, T, N> {
         let strips = &mut strips(data, [length, lanes], N);
         if let Some(plan) = self.plan_in_lanes(length, lanes) {
             return self.workers.share_rows(strips, 1, cycles, |_, strips| {
-                let mut room = plan.room::<N>();
-                strips.iter_mut().for_each(|strip| in_lanes(&plan, source, strip, &mut room))
+                plan.with_room::<N>(|room| {
+                    strips.iter_mut().for_each(|strip| in_lanes::<T, N>(&plan, source, strip, room))
+                })
             });
         }
         let fft = self.plan(length);
@@ -56,23 +57,29 @@ fn read<T>(source: Source<T>, strip: &mut Strip<Complex<T>>, mut take: impl FnMu
 }
 
 vectorized! {
-    fn in_lanes<T: FftNum, const N: usize>(
-        plan: &InLanes<T>,
-        source: Source<T>,
-        strip: &mut Strip<Complex<T>>,
-        room: &mut [Lanes<T, N>],
-    ) {
-        // The first arms are the same, for a width that is known here.
+    fn in_lanes<T: FftNum, const N: usize>(plan: &Plan<T>, source: Source<T>, strip: &mut Strip<Complex<T>>, room: &mut Room<T>) {
+        // The arms of each match are the same, but the first knows the width.
+        let elements = lanes_of::<T, N>(room.present);
         read(source, strip, #[inline(always)] |at, row| match <[Complex<T>; N]>::try_from(row) {
-            Ok(whole) => plan.put(&mut room[at], whole.iter().copied()),
-            Err(_) => plan.put(&mut room[at], row.iter().copied()),
+            Ok(whole) => take_apart(&whole, &mut elements[at]),
+            Err(_) => take_apart(row, &mut elements[at]),
         });
-        for (row, element) in strip.rows().zip(plan.run(room)) {
-            let element = *element;
+        plan.run::<N>(room);
+        for (row, &mut element) in strip.rows().zip(lanes_of::<T, N>(room.present)) {
             match <&mut [Complex<T>; N]>::try_from(&mut *row) {
-                Ok(whole) => whole.iter_mut().zip(plan.take(&element)).for_each(|(to, z)| *to = z),
-                Err(_) => row.iter_mut().zip(plan.take(&element)).for_each(|(to, z)| *to = z),
+                Ok(whole) => put_together(element, whole),
+                Err(_) => put_together(element, row),
             }
         }
     }
+}
+
+#[inline(always)]
+fn take_apart<T: Copy, const N: usize>(row: &[Complex<T>], [re, im]: &mut Lanes<T, N>) {
+    re.iter_mut().zip(im).zip(row).for_each(|((re, im), z)| (*re, *im) = (z.re, z.im));
+}
+
+#[inline(always)]
+fn put_together<T: Copy, const N: usize>([re, im]: Lanes<T, N>, row: &mut [Complex<T>]) {
+    row.iter_mut().zip(re.iter().zip(&im)).for_each(|(z, (re, im))| *z = Complex::new(*re, *im));
 }

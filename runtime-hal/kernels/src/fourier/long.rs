@@ -1,6 +1,9 @@
 //! A long transform as a matrix of short ones, which fit the cache and which workers share: the four-step FFT.
 
-use super::transform::{Transform, cycles_for};
+use super::{
+    row_groups::unmixed,
+    transform::{Transform, cycles_for},
+};
 use crate::scratch::Scratch;
 use bytemuck::Pod;
 use num_complex::{Complex, Complex64};
@@ -91,8 +94,7 @@ impl<T: FftNum + Pod, const N: usize> Transform<'_, T, N> {
         (half[0], half[count]) = ((even + odd).into(), (even - odd).into());
         self.workers.share_rows(&mut half[1..count], 1, cycles, |first, run| {
             for (at, wanted) in (first + 1..).zip(run) {
-                let (own, mirrored) = (mixed[at], mixed[count - at].conj());
-                *wanted = own + mirrored - times_i((own - mirrored) * roots.power(at));
+                *wanted = unmixed(mixed[at], mixed[count - at], roots.power(at));
             }
         });
     }
@@ -102,14 +104,9 @@ impl<T: FftNum + Pod, const N: usize> Transform<'_, T, N> {
         let (count, roots) = (wanted.len() / 2, Roots::new(wanted.len(), self.direction));
         let mixed = |at: usize| {
             // No real signal has imaginary parts at the ends.
-            let [own, mirrored] = [half[at], half[count - at].conj()].map(|it| if at == 0 { it.re.into() } else { it });
-            own + mirrored + times_i((own - mirrored) * roots.power(at))
+            let [own, opposite] = [half[at], half[count - at]].map(|it| if at == 0 { it.re.into() } else { it });
+            unmixed(own, opposite, -roots.power(at))
         };
         self.long_row(mixed, bytemuck::cast_slice_mut(wanted), factor);
     }
-}
-
-#[inline]
-fn times_i<T: FftNum>(z: Complex<T>) -> Complex<T> {
-    Complex::new(-z.im, z.re)
 }

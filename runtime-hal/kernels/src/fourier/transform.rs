@@ -1,7 +1,6 @@
 //! What the steps of one transform have in common.
 
-use super::lanes::{Lanes, Plan};
-use num_complex::Complex;
+use super::lanes::Plan;
 use realfft::RealFftPlanner;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use std::{cell::RefCell, collections::HashMap, sync::Arc, thread::LocalKey};
@@ -16,7 +15,7 @@ const LONGEST_IN_LANES: usize = 4096;
 pub struct Planners<T: FftNum> {
     complex: FftPlanner<T>,
     pub real: RealFftPlanner<T>,
-    in_lanes: HashMap<usize, Option<Arc<Plan<T>>>>,
+    in_lanes: HashMap<(usize, bool), Option<Arc<Plan<T>>>>,
 }
 
 impl<T: FftNum> Planners<T> {
@@ -49,40 +48,13 @@ impl<T: FftNum, const N: usize> Transform<'_, T, N> {
     }
 
     /// If there are enough transforms to fill the lanes.
-    pub fn plan_in_lanes(&self, length: usize, count: usize) -> Option<InLanes<T>> {
+    pub fn plan_in_lanes(&self, length: usize, count: usize) -> Option<Arc<Plan<T>>> {
         (length <= LONGEST_IN_LANES && count >= N / 2).then_some(())?;
-        let make = || Plan::new(length).map(Arc::new);
-        let plan = self.planners.with_borrow_mut(|it| it.in_lanes.entry(length).or_insert_with(make).clone())?;
-        Some(InLanes { plan, length, is_inverse: self.direction == FftDirection::Inverse })
-    }
-}
-
-pub struct InLanes<T> {
-    plan: Arc<Plan<T>>,
-    length: usize,
-    is_inverse: bool,
-}
-
-impl<T: FftNum> InLanes<T> {
-    pub fn room<const N: usize>(&self) -> Vec<Lanes<T, N>> {
-        vec![Lanes::zero(); 2 * self.length]
+        let (key, make) = ((length, self.is_inverse()), || Plan::new(length, self.direction).map(Arc::new));
+        self.planners.with_borrow_mut(|it| it.in_lanes.entry(key).or_insert_with(make).clone())
     }
 
-    /// Makes these the first lanes of one element.
-    #[inline(always)]
-    pub fn put<const N: usize>(&self, element: &mut Lanes<T, N>, numbers: impl Iterator<Item = Complex<T>>) {
-        let (re, im) =
-            if self.is_inverse { (&mut element.im, &mut element.re) } else { (&mut element.re, &mut element.im) };
-        re.iter_mut().zip(im).zip(numbers).for_each(|((re, im), z)| (*re, *im) = (z.re, z.im));
-    }
-
-    #[inline(always)]
-    pub fn take<const N: usize>(&self, element: &Lanes<T, N>) -> impl Iterator<Item = Complex<T>> {
-        let (re, im) = if self.is_inverse { (&element.im, &element.re) } else { (&element.re, &element.im) };
-        re.iter().zip(im).map(|(re, im)| Complex::new(*re, *im))
-    }
-
-    pub fn run<'a, const N: usize>(&self, room: &'a mut [Lanes<T, N>]) -> &'a [Lanes<T, N>] {
-        self.plan.run(room)
+    pub fn is_inverse(&self) -> bool {
+        self.direction == FftDirection::Inverse
     }
 }

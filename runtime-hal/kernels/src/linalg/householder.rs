@@ -17,7 +17,7 @@ pub fn qr<T: Field>(problem: &mut Problem, room: &mut Columns<T>) {
     let mut a = room.copy(problem.workers, problem.given(0));
     let mut taus = SmallVec::<[T; 32]>::from_elem(T::ZERO, problem.result_size(1).0);
     factor(problem.workers, a.rb_mut(), &mut taus);
-    problem.write(0, a.rb());
+    problem.write_columns(a.rb());
     problem.write_vector(1, &taus);
 }
 
@@ -39,9 +39,11 @@ pub fn pivoted_qr<T: Field>(problem: &mut Problem) {
 
 pub fn form_q<T: Field>(problem: &mut Problem, [packed, q]: &mut [Columns<T>; 2]) {
     let (workers, given) = (problem.workers, problem.given(0));
-    let mut q = q.fill(workers, given.shape(), |row, column| if row == column { T::ONE } else { T::ZERO });
+    let mut q = q.matrix(given.shape());
+    q.fill(T::ZERO);
+    q.rb_mut().diagonal_mut().fill(T::ONE);
     reflectors::multiply_out(workers, packed.copy(workers, given).rb(), problem.entries(1), q.rb_mut());
-    problem.write(0, q.rb());
+    problem.write_columns(q.rb());
 }
 
 pub fn multiply_by_q<T: Field>(problem: &mut Problem, left: bool, adjoint: bool) {

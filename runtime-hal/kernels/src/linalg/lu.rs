@@ -3,7 +3,7 @@
 use super::{
     blocked::{half_of, strips, subtract_product},
     field::{Field, divide, position_of_largest, subtract_multiple},
-    problem::{Columns, Problem, column_of, column_of_mut},
+    problem::{Columns, Problem, column_of, column_of_mut, transpose},
     triangular::Triangular,
 };
 use crate::vectors::vectorized;
@@ -28,13 +28,13 @@ pub fn lu<T: Field>(problem: &mut Problem, panel: &mut Columns<T>) {
     problem.write_positions(1, &pivots);
 }
 
-fn eliminate<T: Field>(workers: Workers, mut a: MatMut<T>, pivots: &mut [usize], panel: &mut Columns<T>) {
+fn eliminate<T: Field>(workers: Workers, a: MatMut<T>, pivots: &mut [usize], panel: &mut Columns<T>) {
     if pivots.is_empty() {
         return;
     } else if a.ncols() <= PANEL {
         let mut columns = panel.copy(Workers::Alone, a.rb());
         eliminate_each(columns.rb_mut(), pivots);
-        return a.copy_from(columns);
+        return transpose(Workers::Alone, columns.rb(), a.transpose_mut());
     }
     let half = if pivots.len() <= PANEL { pivots.len() } else { half_of(pivots.len()) };
     let ((mut left, mut right), (first, second)) = (a.split_at_col_mut(half), pivots.split_at_mut(half));

@@ -1,20 +1,24 @@
 //! One matrix problem of a batch: reads its operands, and writes its results.
 
-use super::field::{Double, Field, with_field};
+use super::{
+    blocked::strips,
+    field::{Double, Field, with_field},
+};
 use crate::{
     scratch::Scratch,
     tensor::{Operand, Output},
 };
 use bytemuck::Pod;
-use faer::{Mat, MatMut, MatRef};
+use faer::{Mat, MatMut, MatRef, reborrow::ReborrowMut};
 use manifest::ElementType;
 use num_complex::Complex64;
 use workers::{BYTES_COPIED_IN_A_CYCLE, Workers};
 
 /// To move one entry.
 const CYCLES: u64 = 4;
-/// Rows and columns are copied so many at a time, since one side of the copy is transposed.
-const LINES_AT_ONCE: usize = 16;
+/// A transpose reads so many lines side by side.
+const LINES_AT_ONCE: usize = 8;
+const ROWS_TRANSPOSED_AT_ONCE: usize = 64;
 
 /// `a` with entries near 1, whose squares neither overflow nor vanish, and the power of two that restores
 /// it. `None` if an entry is not finite, on which the iterations would not converge.
@@ -44,25 +48,37 @@ impl<T: Field> Columns<T> {
         Self(Scratch::new(0))
     }
 
-    pub fn fill(
-        &mut self,
-        workers: Workers,
-        (rows, columns): (usize, usize),
-        entry: impl Fn(usize, usize) -> T + Sync,
-    ) -> MatMut<'_, T> {
+    /// With any entries.
+    pub fn matrix(&mut self, (rows, columns): (usize, usize)) -> MatMut<'_, T> {
         // Columns that are a power of two apart would evict each other.
         let apart = if rows.is_multiple_of(64) { rows + 16 } else { rows };
         if self.0.len() < apart * columns {
             self.0 = Scratch::new(apart * columns);
         }
-        let entries = &mut self.0[..apart * columns];
-        fill_lines(workers, entries, [apart, rows], |column, row| entry(row, column));
-        MatMut::from_column_major_slice_with_stride_mut(entries, rows, columns, apart)
+        MatMut::from_column_major_slice_with_stride_mut(&mut self.0[..apart * columns], rows, columns, apart)
     }
 
-    pub fn copy(&mut self, workers: Workers, matrix: MatRef<T>) -> MatMut<'_, T> {
-        self.fill(workers, matrix.shape(), |row, column| matrix[(row, column)])
+    pub fn copy(&mut self, workers: Workers, given: MatRef<T>) -> MatMut<'_, T> {
+        let mut matrix = self.matrix(given.shape());
+        transpose(workers, given.transpose(), matrix.rb_mut());
+        matrix
     }
+}
+
+/// Between matrices whose columns are adjacent.
+pub fn transpose<T: Field>(workers: Workers, from: MatRef<T>, to: MatMut<T>) {
+    let cycles = CYCLES * (to.nrows() * to.ncols()) as u64;
+    workers.for_each(&mut strips(to.transpose_mut(), ROWS_TRANSPOSED_AT_ONCE), cycles, |(first, strip)| {
+        let mut rows = strip.rb_mut().transpose_mut();
+        for start in (0..rows.nrows()).step_by(LINES_AT_ONCE) {
+            let last = rows.nrows() - 1;
+            let lines: [&[T]; LINES_AT_ONCE] = std::array::from_fn(|it| column_of(from, *first + last.min(start + it)));
+            for column in 0..rows.ncols() {
+                let stretch = &mut column_of_mut(rows.rb_mut(), column)[start..];
+                stretch.iter_mut().zip(lines).for_each(|(entry, line)| *entry = line[column]);
+            }
+        }
+    });
 }
 
 /// Of a matrix whose columns are adjacent.
@@ -74,26 +90,6 @@ pub fn column_of<T>(matrix: MatRef<'_, T>, column: usize) -> &[T] {
 #[inline(always)]
 pub fn column_of_mut<T>(matrix: MatMut<'_, T>, column: usize) -> &mut [T] {
     matrix.col_mut(column).try_as_col_major_mut().expect("its rows are adjacent").as_slice_mut()
-}
-
-/// Sets the first `length` entries of each line. `entry` gets the line's number, and the position in it.
-fn fill_lines<T: Send>(
-    workers: Workers,
-    lines: &mut [T],
-    [apart, length]: [usize; 2],
-    entry: impl Fn(usize, usize) -> T + Sync,
-) {
-    let cycles = CYCLES * lines.len() as u64;
-    workers.share_rows(lines, apart, cycles, |first, run| {
-        for (first, lines) in (first..).step_by(LINES_AT_ONCE).zip(run.chunks_mut(LINES_AT_ONCE * apart)) {
-            for start in (0..length).step_by(LINES_AT_ONCE) {
-                for (number, line) in (first..).zip(lines.chunks_mut(apart)) {
-                    let stretch = &mut line[start..length.min(start + LINES_AT_ONCE)];
-                    (start..).zip(stretch).for_each(|(at, it)| *it = entry(number, at));
-                }
-            }
-        }
-    });
 }
 
 impl<'o> Problem<'_, 'o, '_> {
@@ -141,7 +137,7 @@ impl<'o> Problem<'_, 'o, '_> {
     }
 
     /// A real result takes the real parts.
-    pub fn write_with(&mut self, result: usize, entry: &(impl Fn(usize, usize) -> Complex64 + Sync)) {
+    pub fn write_with(&mut self, result: usize, entry: &impl Fn(usize, usize) -> Complex64) {
         match self.results[result].element {
             ElementType::I32 => self.write_as(result, |row, column| entry(row, column).re as i32),
             ElementType::I64 => self.write_as(result, |row, column| entry(row, column).re as i64),
@@ -149,10 +145,19 @@ impl<'o> Problem<'_, 'o, '_> {
         }
     }
 
-    fn write_as<T: Pod + Send>(&mut self, result: usize, entry: impl Fn(usize, usize) -> T + Sync) {
+    fn write_as<T: Pod>(&mut self, result: usize, entry: impl Fn(usize, usize) -> T) {
         let (rows, columns) = self.result_size(result);
         let entries = &mut self.results[result].values()[self.index * rows * columns..][..rows * columns];
-        fill_lines(self.workers, entries, [columns; 2], entry);
+        for (row, line) in entries.chunks_mut(columns.max(1)).enumerate() {
+            line.iter_mut().enumerate().for_each(|(column, it)| *it = entry(row, column));
+        }
+    }
+
+    /// The first result, whose elements are `T`, from a matrix whose columns are adjacent.
+    pub fn write_columns<T: Field>(&mut self, matrix: MatRef<T>) {
+        let (rows, columns) = matrix.shape();
+        let entries = &mut self.results[0].values()[self.index * rows * columns..][..rows * columns];
+        transpose(self.workers, matrix, MatMut::from_column_major_slice_mut(entries, columns, rows));
     }
 
     pub fn write<T: Field>(&mut self, result: usize, matrix: MatRef<T>) {

@@ -3,7 +3,7 @@
 use super::{
     blocked::{Factor, cycles_for, half_of, strips, subtract_product},
     field::{Field, divide, subtract_multiple},
-    problem::Problem,
+    problem::{Problem, column_of, column_of_mut},
 };
 use crate::vectors::vectorized;
 use faer::{
@@ -78,33 +78,41 @@ vectorized! {
     /// For one block, `SIDES` at a time.
     fn substitute<T: Field, const SIDES: usize>(triangular: Triangular<T>, sides: MatMut<T>) {
         let Triangular { matrix: (matrix, conj), lower, unit_diagonal } = triangular;
-        let (matrix, mut sides) =
-            if lower { (matrix, sides) } else { (matrix.reverse_rows_and_cols(), sides.reverse_rows_mut()) };
+        let (last, mut sides) = (matrix.nrows().saturating_sub(1), sides);
+        let place = |step: usize| if lower { step } else { last - step };
         let entry = |row: usize, column: usize| if conj == Conj::Yes { matrix[(row, column)].conj() } else { matrix[(row, column)] };
         let mut tile = [[T::ZERO; SIDES]; BLOCK];
         for first in (0..sides.ncols()).step_by(SIDES) {
             let count = SIDES.min(sides.ncols() - first);
             let mut strip = sides.rb_mut().subcols_mut(first, count);
-            for (line, given) in tile.iter_mut().zip(strip.rb().row_iter()) {
-                match given.try_as_row_major() {
-                    Some(given) => line[..count].copy_from_slice(given.as_slice()),
-                    None => line.iter_mut().zip(given.iter()).for_each(|(own, given)| *own = *given),
+            // The sides are copied in the order of their memory, since their lines may evict each other.
+            let is_by_rows = strip.col_stride() == 1;
+            if is_by_rows {
+                for (row, line) in tile[..strip.nrows()].iter_mut().enumerate() {
+                    line[..count].copy_from_slice(column_of(strip.rb().transpose(), row));
+                }
+            } else {
+                for side in 0..count {
+                    tile.iter_mut().zip(strip.rb().col(side).iter()).for_each(|(line, it)| line[side] = *it);
                 }
             }
-            for row in 0..matrix.nrows() {
-                let mut rest = tile[row];
-                for (column, known) in tile[..row].iter().enumerate() {
-                    subtract_multiple(&mut rest, entry(row, column), known);
+            for step in 0..matrix.nrows() {
+                let (row, mut rest) = (place(step), tile[place(step)]);
+                for known in (0..step).map(place) {
+                    subtract_multiple(&mut rest, entry(row, known), &tile[known]);
                 }
                 if !unit_diagonal {
                     divide(&mut rest, entry(row, row));
                 }
                 tile[row] = rest;
             }
-            for (line, mut wanted) in tile.iter().zip(strip.rb_mut().row_iter_mut()) {
-                match wanted.rb_mut().try_as_row_major_mut() {
-                    Some(wanted) => wanted.as_slice_mut().copy_from_slice(&line[..count]),
-                    None => wanted.iter_mut().zip(line).for_each(|(wanted, own)| *wanted = *own),
+            if is_by_rows {
+                for (row, line) in tile[..strip.nrows()].iter().enumerate() {
+                    column_of_mut(strip.rb_mut().transpose_mut(), row).copy_from_slice(&line[..count]);
+                }
+            } else {
+                for side in 0..count {
+                    strip.rb_mut().col_mut(side).iter_mut().zip(&tile).for_each(|(it, line)| *it = line[side]);
                 }
             }
         }
