@@ -133,7 +133,9 @@ def test_complex_functions_over_the_whole_range(dtype):
 def test_complex_functions_keep_signed_zeros_and_branch_cuts(name, dtype):
     edges = [0.0, -0.0, 1, -1, 0.5, -3]
     z = np.array([complex(re, im) for re in [*edges, np.inf, -np.inf] for im in edges], dtype)
-    found, expected = (it.view(z.real.dtype) for it in (np.asarray(ours(lambda z: getattr(jnp, name)(z), z)), getattr(np, name)(z)))
+    found, expected = (
+        it.view(z.real.dtype) for it in (np.asarray(ours(lambda z: getattr(jnp, name)(z), z)), getattr(np, name)(z))
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-6)
     np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
 

@@ -1,6 +1,6 @@
 //! A complex product as one real one, which reads the parts side by side, as they lie in memory.
 
-use super::product::{FEWEST_PRODUCTS, FUSES, MOST_TERMS_FUSED};
+use super::product::{FEWEST_PRODUCTS, FUSES, MOST_TERMS_FUSED, SHORTEST_BATCH_IN_LANES};
 use crate::{
     ir::{Kind, Op, Rewrite, Tensor},
     legalize::contraction::Contraction,
@@ -19,7 +19,11 @@ fn apply(op: Op) -> Option<Vec<Tensor>> {
     let order = product.see_through_transposes();
     let (terms, free) = (product.count(0, &product.terms[0]), [0, 1].map(|it| product.count(it, &product.free(it))));
     let last_axis = |side: usize| product.operands[side].shape().iter().rposition(|length| *length > 1);
-    let has_batch_last = (0..2).all(|side| last_axis(side).is_some_and(|it| product.batches[side].contains(&it)));
+    let has_batch_last = (0..2).all(|side| {
+        last_axis(side).is_some_and(|it| {
+            product.batches[side].contains(&it) && product.count(side, &[it]) >= SHORTEST_BATCH_IN_LANES
+        })
+    });
     // The others fuse, as sums of products of parts.
     let is_large = op.declared(0).count().saturating_mul(terms) >= FEWEST_PRODUCTS / 4;
     (is_large && terms > MOST_TERMS_FUSED && !has_batch_last).then_some(())?;

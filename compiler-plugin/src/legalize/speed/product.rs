@@ -25,6 +25,8 @@ pub const FEWEST_PRODUCTS: usize = 1 << 15;
 /// The kernel reads several long rows at once, which gains where a matrix is beyond the caches.
 const SHORTEST_ROW_STREAMED: usize = 512;
 const FEWEST_BYTES_STREAMED: usize = 1 << 20;
+/// Workers share only the results of the kernel, but the terms too of a fused sum.
+const FEWEST_RESULTS_STREAMED: usize = 128;
 /// With few terms and few reads of each element, the kernel's tiles are over before they have paid for themselves.
 const MOST_READS_FUSED: usize = 8;
 const MOST_TERMS_TIMES_READS_FUSED: usize = 128;
@@ -34,6 +36,7 @@ const LONGEST_NARROW_ROW_FUSED: usize = 15;
 pub const MOST_TERMS_FUSED: usize = 6;
 /// With the batch last, the kernel moves each element by itself. Fused code does so many multiplications meanwhile.
 const PRODUCTS_FOR_A_STRIDED_MOVE: usize = 16;
+pub const SHORTEST_BATCH_IN_LANES: usize = 8;
 
 /// A tensor as it lies in memory, and where each axis that the op speaks of is in that.
 struct Stored {
@@ -69,7 +72,9 @@ fn apply(root: Op) -> Option<Vec<Tensor>> {
         loops.iter().filter(|it| it.result.is_none()).filter_map(|it| Some(stored[1].shape[it.right?])).product();
     let products = result.count().saturating_mul(terms);
     let last_axis = stored[2].shape.iter().rposition(|length| *length > 1);
-    let has_batch_last = loops.iter().any(|it| it.result == last_axis && it.left.is_some() && it.right.is_some());
+    let last_axis = last_axis.filter(|axis| stored[2].shape[*axis] >= SHORTEST_BATCH_IN_LANES);
+    let has_batch_last =
+        loops.iter().any(|it| last_axis.is_some() && it.result == last_axis && it.left.is_some() && it.right.is_some());
     let is_fused = !op.is(CONVOLUTION) && is_better_fused([left, right, result], terms, has_batch_last);
     let is_served = match [left, right, result].map(|it| it.shaped().element_name()).each_ref().map(String::as_str) {
         [left, right, "f32"] => [left, right].iter().all(|it| ["f32", "bf16", "f16", "i8"].contains(it)),
@@ -88,7 +93,9 @@ fn is_better_fused([left, right, result]: [Tensor; 3], terms: usize, has_batch_l
     let row = larger.shape().into_iter().rfind(|length| *length > 1).unwrap_or(1);
     let is_streamed = match larger.element() {
         element if element == result.element() => {
-            row >= SHORTEST_ROW_STREAMED && larger.count() * element.bits / 8 >= FEWEST_BYTES_STREAMED
+            result.count() >= FEWEST_RESULTS_STREAMED
+                && row >= SHORTEST_ROW_STREAMED
+                && larger.count() * element.bits / 8 >= FEWEST_BYTES_STREAMED
         }
         _ => row > LONGEST_NARROW_ROW_FUSED,
     };

@@ -40,13 +40,7 @@ impl<T: Field> Block<T> {
         }
         let [mut t, mut overlaps] = [(); 2].map(|()| Mat::zeros(count, count));
         matmul(&mut overlaps, Accum::Replace, v.adjoint(), &v, T::ONE, Par::Seq);
-        for (column, &tau) in taus.iter().enumerate() {
-            let (earlier, own) = t.as_mut().split_at_col_mut(column);
-            let own = column_of_mut(own, 0);
-            (0..column)
-                .for_each(|it| subtract_multiple(own, tau * overlaps[(it, column)], column_of(earlier.rb(), it)));
-            own[column] = tau;
-        }
+        fill_triangle(t.as_mut(), overlaps.as_ref(), taus);
         Self { v, t }
     }
 
@@ -61,6 +55,22 @@ impl<T: Field> Block<T> {
             }
             matmul(strip.rb_mut(), Accum::Add, &self.v, &weights, -T::ONE, Par::Seq);
         });
+    }
+}
+
+vectorized! {
+    /// A block's `T`, from the products of its vectors with each other.
+    fn fill_triangle<T: Field>(mut t: MatMut<T>, overlaps: MatRef<T>, taus: &[T]) {
+        let mut columns = [[T::ZERO; PANEL]; PANEL];
+        for (column, &tau) in taus.iter().enumerate() {
+            let mut own = [T::ZERO; PANEL];
+            for (earlier, overlap) in columns[..column].iter().zip(column_of(overlaps, column)) {
+                subtract_multiple(&mut own, tau * *overlap, earlier);
+            }
+            columns[column] = own;
+            columns[column][column] = tau;
+            column_of_mut(t.rb_mut(), column).copy_from_slice(&columns[column][..taus.len()]);
+        }
     }
 }
 
