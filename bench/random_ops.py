@@ -34,7 +34,7 @@ def _normal(random: Random, shape: list[int], dtype: str) -> Any:
 
 
 def _array(random: Random, types: list[str], ranks: int = 3) -> Any:
-    shape = _lengths(random, random.integers(ranks) + 1, 10 ** random.uniform(4, 6))
+    shape = _lengths(random, int(random.integers(ranks)) + 1, 10 ** random.uniform(4, 6))
     return _normal(random, shape, random.choice(types))
 
 
@@ -93,7 +93,7 @@ def factorization(random: Random) -> Op:
 
 def upsampling(random: Random) -> Op:
     step, x = int(random.choice([2, 3, 8])), _array(random, REALS, 1)
-    taps = _normal(random, [step * random.integers(2, 9)], x.dtype.str[1:])
+    taps = _normal(random, [step * int(random.integers(2, 9))], x.dtype.str[1:])
 
     def upsample(x: jax.Array, taps: jax.Array) -> jax.Array:
         return lax.conv_general_dilated(x[None, None], taps[None, None, ::-1], [1], [(len(taps) - 1,) * 2], [step])[
