@@ -23,7 +23,7 @@ EAGER_ATTRIBUTE = "collectives.is_eager"
 # Results are copied from XLA. With more in its arrays than this, an op is worth a compile of ours.
 _MOST_BYTES = 32 << 20
 # Roughly, in nanoseconds: a compile of ours, and what that saves in a call, on each byte, and on each that is sorted.
-_COMPILE, _SAVED_IN_A_CALL, _SAVED_ON_A_BYTE, _SAVED_ON_A_SORTED_BYTE = 60e6, 40e3, 0.25, 12
+_COMPILE, _SAVED_IN_A_CALL, _SAVED_ON_A_BYTE, _SAVED_ON_A_SORTED_BYTE = 100e6, 15e3, 0.1, 30
 _NEEDS_RANKS = ("all_", "collective_", "reduce_scatter", "ragged_all_to_all", "replica_id", "send", "recv")
 _OF_PARTITIONING = ("mhlo.sharding", "sdy.", "mhlo.spmd_", "mhlo.num_partitions", "arg_attrs", "res_attrs")
 

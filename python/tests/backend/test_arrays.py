@@ -205,10 +205,10 @@ def test_a_users_function_is_ours_to_compile_however_jax_is_wrapped_round_it(dev
 def test_an_eager_op_gets_our_code_once_it_has_been_repeated(devices, compiles):
     x = jax.device_put(np.zeros((1000, 1001), "i4"), devices[0])
     counts = []
-    for _ in range(100):
+    for _ in range(150):
         x = x + 1
         counts.append(len(compiles))
-    assert (counts[:5], counts[-1], np.unique(x).tolist()) == ([0] * 5, 1, [100])
+    assert (counts[:5], counts[-1], np.unique(x).tolist()) == ([0] * 5, 1, [150])
 
 
 def test_a_long_eager_sort_gets_our_code_at_once(devices, compiles):
