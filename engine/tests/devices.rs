@@ -48,6 +48,7 @@ fn program(gathers: bool, work: impl Fn(Vec<u8>) -> Result<Vec<u8>> + Send + Syn
         identity: 1,
         source: Box::new(Unknown),
         body: Body::Host {
+            successor: Successor { after_calls: u64::MAX, compile: Box::new(|| Err(failure("it has no module"))) },
             functions: vec![function; 2],
             is_replicated: false,
             gathered: Vec::from_iter(gathers.then_some(0)),

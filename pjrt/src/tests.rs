@@ -1,7 +1,9 @@
 //! Drives the table as jaxlib would, with a compiler whose every program reverses four bytes.
 
 use crate::{convert::list, sys::*};
-use engine::{Body, Compiled, Compiler, Element, HostBytes, HostFunction, Port, Result, Source, View, failure};
+use engine::{
+    Body, Compiled, Compiler, Element, HostBytes, HostFunction, Port, Result, Source, Successor, View, failure,
+};
 use hal::{ElementType, Rank};
 use std::{ffi::c_void, ptr, sync::Arc};
 
@@ -27,7 +29,12 @@ impl Compiler for Reversal {
             description: Vec::new(),
             identity: 1,
             source: Box::new(Self),
-            body: Body::Host { functions: vec![Arc::new(Self)], is_replicated: false, gathered: Vec::new() },
+            body: Body::Host {
+                functions: vec![Arc::new(Self)],
+                is_replicated: false,
+                gathered: Vec::new(),
+                successor: Successor { after_calls: u64::MAX, compile: Box::new(|| Err(failure("it has no module"))) },
+            },
         };
         if code.is_empty() { Err(failure("the program is empty")) } else { Ok(compiled) }
     }
