@@ -21,7 +21,7 @@ fn as_call(op: Op) -> Option<Vec<Tensor>> {
     let x = (op.is_plain() && !op.is_in_scalar_region()).then(|| op.tensor(0))?;
     let target = format!("cpu_{}_ffi", op.name().strip_prefix("chlo.")?);
     let result = Tensor::op("custom_call", &[x]).string("call_target_name", &target).tensors(&op.result_types())[0];
-    Some(vec![if op.is("chlo.digamma") { at_zero(x, x / x, result) } else { result }])
+    Some(vec![if op.is("chlo.digamma") { at_zero(x, x.filled(0) / x, result) } else { result }])
 }
 
 fn as_chlo(op: Op) -> Option<Vec<Tensor>> {

@@ -51,11 +51,10 @@ pub unsafe fn run(tiles: &Tiles, tensors: &[usize], pool: &Pool, workers: Worker
     let memory = block.start().expose_provenance();
     let run_some = |numbers: Range<usize>, worker: usize, workers: Workers| {
         let (mut slots, memory) = (vec![0; tiles.slots], memory + worker * batch.bytes_for_a_worker);
+        let turn = Turn { workers, worker, at_once };
         for number in numbers.take_while(|_| failure.get().is_none()) {
             // SAFETY: guaranteed by the caller. The memory is this worker's alone.
-            if let Err(error) =
-                unsafe { batch.run_one(number, memory, &mut slots, Turn { workers, worker, at_once }, call) }
-            {
+            if let Err(error) = unsafe { batch.run_one(number, memory, &mut slots, turn, call) } {
                 failure.get_or_init(|| error);
             }
         }
