@@ -22,9 +22,10 @@ mod x86;
 
 mod dots;
 mod lanes;
-mod method;
 mod packed;
 mod streamed;
+
+mod method;
 
 mod choice;
 

@@ -2,8 +2,12 @@
 
 use crate::{
     nest::{FEW_ROWS, Group, LEFT, Method, NEAR_BYTES, Nest, RESULT, RIGHT},
+    streamed::CACHED_BYTES,
     tile::ROWS,
 };
+
+/// Such lines of a matrix beyond the cache are best read side by side, whatever the arithmetic costs.
+const SHORTEST_LINE_ALWAYS_STREAMED: usize = 128;
 
 /// What things cost, in cycles.
 mod cycles {
@@ -32,6 +36,11 @@ pub fn choose(nest: Nest, vector_bytes: usize) -> Nest {
     let is_one_type = wide.tensors.iter().all(|tensor| tensor.element == wide.tensors[RESULT].element);
     if wide.rows.count() <= 2 && wide.batches.innermost().strides == [1; 3] && is_one_type {
         return Nest { method: Method::Lanes, ..wide };
+    }
+    let (line, elements) = (wide.columns.innermost(), wide.columns.count() * wide.terms.count());
+    let is_cached = elements * wide.tensors[RIGHT].element.bytes() <= CACHED_BYTES;
+    if line.strides[RIGHT] == 1 && line.length >= SHORTEST_LINE_ALWAYS_STREAMED && !is_cached {
+        return Nest { method: Method::Streamed, ..wide };
     }
     let candidates = [
         (streamed(&wide, vector_bytes), Method::Streamed, &wide),

@@ -14,7 +14,7 @@ use std::ops::Range;
 /// The most columns and terms in a block.
 pub const LIMITS: [usize; 2] = [4096, 2048];
 /// A matrix up to this size fits L2 whatever order it is read in, so its sums can stay in registers throughout.
-const CACHED_BYTES: usize = 384 << 10;
+pub const CACHED_BYTES: usize = 384 << 10;
 /// The most vectors that a step takes from each line.
 const WIDEST: usize = 4;
 

@@ -22,9 +22,10 @@ const CONVOLUTION: &str = "stablehlo.convolution";
 const TRANSPOSE: &str = "stablehlo.transpose";
 /// Below this many multiplications, fusing gains more than the kernel does.
 pub const FEWEST_PRODUCTS: usize = 1 << 15;
-/// The kernel reads several long rows at once, which gains where a matrix is beyond the caches.
-const SHORTEST_ROW_STREAMED: usize = 512;
-const FEWEST_BYTES_STREAMED: usize = 1 << 20;
+/// The kernel reads several long rows at once, which gains where a matrix is large. These are the least length of a row and
+/// bytes of the matrix, for rows that are each summed, and for rows that are added to each other.
+const LEAST_STREAMED_ALONG_ROWS: [usize; 2] = [512, 1 << 20];
+const LEAST_STREAMED_ACROSS_ROWS: [usize; 2] = [256, 256 << 10];
 /// Workers share only the results of the kernel, but the terms too of a fused sum.
 const FEWEST_RESULTS_STREAMED: usize = 128;
 /// With few terms and few reads of each element, the kernel's tiles are over before they have paid for themselves.
@@ -91,11 +92,16 @@ fn is_better_fused([left, right, result]: [Tensor; 3], terms: usize, has_batch_l
         (if left.count() >= right.count() { left } else { right }, result.count().saturating_mul(terms));
     let reads = products / larger.count().max(1);
     let row = larger.shape().into_iter().rfind(|length| *length > 1).unwrap_or(1);
+    let [shortest_row, fewest_bytes] = if result.shape().last() == Some(&row) && row != terms {
+        LEAST_STREAMED_ACROSS_ROWS
+    } else {
+        LEAST_STREAMED_ALONG_ROWS
+    };
     let is_streamed = match larger.element() {
         element if element == result.element() => {
             result.count() >= FEWEST_RESULTS_STREAMED
-                && row >= SHORTEST_ROW_STREAMED
-                && larger.count() * element.bits / 8 >= FEWEST_BYTES_STREAMED
+                && row >= shortest_row
+                && larger.count() * element.bits / 8 >= fewest_bytes
         }
         _ => row > LONGEST_NARROW_ROW_FUSED,
     };
