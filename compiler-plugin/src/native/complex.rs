@@ -19,7 +19,7 @@ struct Complex<'a, 'b> {
     im: Real<'a, 'b>,
 }
 
-/// A number times a power of two, so that the squares of its parts are in range.
+/// A number times a power of two, so that neither part's square is out of range while it still counts.
 struct Scaled<'a, 'b> {
     number: Complex<'a, 'b>,
     squared_length: Real<'a, 'b>,
@@ -85,7 +85,7 @@ fn hyperbolic<'a, 'b>(x: Real<'a, 'b>) -> [Real<'a, 'b>; 2] {
 
 impl<'a, 'b> Scaled<'a, 'b> {
     fn of(z: Complex<'a, 'b>) -> Self {
-        let (size, limit) = (z.re.abs() + z.im.abs(), 2f64.powi(by_type(z.re, 50, 500)));
+        let (size, limit) = (z.re.abs() + z.im.abs(), 2f64.powi(by_type(z.re, 40, 400)));
         let (is_shrunk, is_grown) = (size.is(Gt, limit), size.is(Lt, 1.0 / limit));
         let unscaled = Self { number: z, squared_length: size, is_infinite: z.is_infinite(), is_shrunk, is_grown };
         let factor = unscaled.undo(|exponent| 2f64.powi(-exponent));
@@ -96,7 +96,7 @@ impl<'a, 'b> Scaled<'a, 'b> {
 
     /// A function of the even exponent of two that gives the number back.
     fn undo(&self, function: fn(i32) -> f64) -> Real<'a, 'b> {
-        let exponent = by_type(self.number.re, 70, 600);
+        let exponent = by_type(self.number.re, 80, 600);
         let [shrunk, grown, neither] = [exponent, -exponent, 0].map(|it| self.number.re.number(function(it)));
         self.is_shrunk.select(shrunk, self.is_grown.select(grown, neither))
     }

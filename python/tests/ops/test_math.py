@@ -140,6 +140,14 @@ def test_complex_functions_keep_signed_zeros_and_branch_cuts(name, dtype):
     np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
 
 
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_a_smaller_part_counts_in_the_length_at_every_scale(dtype):
+    limits = np.finfo(dtype)
+    scales = 2.0 ** np.arange(limits.minexp + 12, limits.maxexp - 3)
+    z = np.outer(scales, [1 + 1j, 1 + 0.01j, 0.001 + 1j]).ravel().astype(dtype)
+    assert_within_ulps(ours(lambda z: abs(z), z), abs(z.astype("c32")), "abs")
+
+
 def test_complex_division_at_zero_and_infinity():
     z, w = np.array([[1 + 1j, 0], [complex(np.inf, np.inf), 1 + 2j], [1, complex(np.inf, np.inf)], [0, 0]], "c8").T
     found = np.asarray(ours(lax.div, z, w))

@@ -27,6 +27,7 @@ const SAMPLES_FOR_A_BUCKET: usize = 32;
 const RANKS_AT_ONCE: usize = 256;
 /// If no more than one element in so many is kept, the others are passed over unsorted.
 const FEWEST_ELEMENTS_FOR_ONE_KEPT: usize = 12;
+const MOST_SELECTED: usize = 4096;
 
 pub fn sort(orders: &[SortKey], operands: &[Operand], results: &mut [Output], workers: Workers) {
     let is_narrow = operands[..orders.len()].iter().all(|key| key.element.bytes() <= size_of::<u32>());
@@ -69,7 +70,7 @@ fn sort_lines<W: Word>(orders: &[SortKey], operands: &[Operand], results: &mut [
     let (keys, values) = operands.split_at(orders.len());
     let keys = &Vec::from_iter(keys.iter().zip(orders).map(|(key, order)| Key::<W>::new(key, *order)));
     let (length, kept) = (operands[0].shape[1], results[0].shape[1]);
-    let selects = keys.len() == 1 && kept * FEWEST_ELEMENTS_FOR_ONE_KEPT <= length;
+    let selects = keys.len() == 1 && kept <= MOST_SELECTED && kept * FEWEST_ELEMENTS_FOR_ONE_KEPT <= length;
     let carries_value = !selects && keys.len() == 1 && matches!(values, [it] if it.element.bytes() <= size_of::<W>());
     let (mut room, mut rests) = (Room::default(), Vec::from_iter(results.iter_mut().map(|it| &mut *it.bytes)));
     for start in (0..operands[0].shape[0]).map(|line| line * length) {
@@ -173,22 +174,28 @@ impl<W: Word> Line<'_, W> {
             }
         });
 
-        let mut ends = vec![0; count + 1];
-        stretches.iter().for_each(|(_, bounds)| ends.iter_mut().zip(bounds).for_each(|(end, own)| *end += own));
-        let mut shares = Vec::from_iter((0..buckets.count).map(|bucket| {
-            let kept = ends[bucket + 1].min(self.kept) - ends[bucket].min(self.kept);
-            let own =
-                rests.iter_mut().zip(self.values).map(|(rest, it)| rest.split_off_mut(..kept * it.element.bytes()));
-            (bucket, kept, Vec::from_iter(own.flatten()))
-        }));
-        shares.retain(|(_, kept, _)| *kept > 0);
+        let (mut shares, mut left) = (Vec::new(), self.kept);
+        for bucket in 0..buckets.count {
+            let pieces = Vec::from_iter(stretches.iter().map(|(it, bounds)| &it[bounds[bucket]..bounds[bucket + 1]]));
+            let size = |pieces: &[&[Entry<W>]]| pieces.iter().map(|piece| piece.len()).sum::<usize>();
+            // Equal keys are in order already, so their bucket can be divided.
+            let mut ranks = pieces.iter().flat_map(|piece| piece.iter().map(rank_of));
+            let is_in_order = self.keys.len() == 1
+                && size(&pieces) > STRETCH
+                && ranks.next().is_some_and(|first| ranks.all(|rank| rank == first));
+            for pieces in pieces.chunks(if is_in_order { 1 } else { pieces.len() }) {
+                let kept = size(pieces).min(left);
+                let own =
+                    rests.iter_mut().zip(self.values).map(|(rest, it)| rest.split_off_mut(..kept * it.element.bytes()));
+                shares.extend((kept > 0).then(|| (pieces.to_vec(), kept, Vec::from_iter(own.flatten()))));
+                left -= kept;
+            }
+        }
         workers.share_rows(&mut shares, 1, SORTING_CYCLES * self.kept as u64, |_, shares| {
             let mut room = Room::default();
-            for (bucket, kept, rests) in shares {
+            for (pieces, kept, rests) in shares {
                 room.entries.clear();
-                for (entries, bounds) in &stretches {
-                    room.entries.extend_from_slice(&entries[bounds[*bucket]..bounds[*bucket + 1]]);
-                }
+                pieces.iter().for_each(|piece| room.entries.extend_from_slice(piece));
                 self.finish(&mut room, *kept, rests);
             }
         });

@@ -10,6 +10,9 @@ use manifest::{Kernel, SortKey};
 
 pub const REWRITE: Rewrite = Rewrite { home: module_path!(), roots: &["stablehlo.sort"], apply };
 
+/// Workers divide a line by its first key, which may have few values. So a long one is sorted by each key, from the last.
+const SHORTEST_LINE_KEY_BY_KEY: usize = 1 << 16;
+
 pub fn axis_of(sort: Op) -> usize {
     sort.integer("dimension").unwrap_or(-1).rem_euclid(sort.tensor(0).rank().max(1) as i64) as usize
 }
@@ -35,6 +38,16 @@ pub fn by_keys<'c>(
         let values = Vec::from_iter(values.iter().map(|value| value.transpose(&order)));
         let sorted = by_keys(&keys, &values, last, &Tensor::types(&values));
         return sorted.into_iter().map(|it| it.transpose(&order)).collect();
+    }
+    if let [ref earlier @ .., (key, order)] = *keys
+        && is_static
+        && !earlier.is_empty()
+        && key.shape()[axis] >= SHORTEST_LINE_KEY_BY_KEY
+    {
+        let carried = Vec::from_iter(earlier.iter().map(|it| it.0).chain(values.iter().copied()));
+        let sorted = by_keys(&[(key, order)], &carried, axis, &Tensor::types(&carried));
+        let earlier = Vec::from_iter(sorted.iter().zip(earlier).map(|(key, (_, order))| (*key, *order)));
+        return by_keys(&earlier, &sorted[earlier.len()..], axis, types);
     }
     let is_tiny_float = |key: &Tensor| key.element().kind == Kind::Float && key.element().bits < 16;
     let (keys, orders): (Vec<_>, _) =

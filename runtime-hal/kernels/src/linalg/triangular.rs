@@ -17,7 +17,7 @@ pub const BLOCK: usize = 32;
 /// Fewer right-hand sides would leave most lanes empty.
 const FEWEST_SIDES_IN_VECTORS: usize = 4;
 /// Each worker solves strips of so many right-hand sides by itself, if there are two and the matrix fits its cache.
-const SIDES_IN_A_STRIP: usize = 128;
+const SIDES_IN_A_STRIP: usize = 64;
 const MOST_ROWS_FOR_STRIPS: usize = 256;
 
 /// How a problem uses its matrix.
@@ -52,7 +52,7 @@ impl<T: Field> Triangular<'_, T> {
     pub fn solve(self, workers: Workers, sides: MatMut<T>) {
         let Self { matrix: (matrix, conj), lower, .. } = self;
         if matrix.nrows() <= MOST_ROWS_FOR_STRIPS && sides.ncols() > SIDES_IN_A_STRIP {
-            let cycles = cycles_for(matrix.nrows().pow(2) * sides.ncols());
+            let cycles = cycles_for(matrix.nrows().pow(2) * sides.ncols() / 2);
             let mut strips = strips(sides, SIDES_IN_A_STRIP);
             return workers.for_each(&mut strips, cycles, |(_, strip)| self.solve(Workers::Alone, strip.rb_mut()));
         } else if matrix.nrows() <= BLOCK {
