@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     failure::{Kind, Result, failure},
+    host::unlocked,
     job::intent::Purpose,
     program::{
         call::Call,
@@ -176,8 +177,7 @@ impl Executable {
         let mut calls =
             devices.zip(arguments).map(|(it, given)| self.call(it, run, given)).collect::<Result<Vec<_>>>()?;
         arguments.iter().try_for_each(|given| self.check_donations(given, donated()))?;
-        let is_ready = || calls.iter().flat_map(Call::awaited).all(Event::is_settled);
-        let runs_here = self.is_quick && is_ready() && !self.devices.profiler.is_recording();
+        let runs_here = self.is_quick && !self.devices.profiler.is_recording() && self.are_soon_ready(&calls);
         let (dispatcher, outer) = (&self.dispatcher, QueuePosition::current());
         let lane = if runs_here { MAIN_LANE } else { self.lane_for(&calls, outer)? };
         let caller = if dispatcher.spans_processes() && !runs_here { self.devices.caller()? } else { ANY_CALLER };
@@ -216,6 +216,16 @@ impl Executable {
         };
         outcome.inspect_err(|reason| launched.iter().for_each(|(_, event)| event.settle(Err(reason.clone()))))?;
         Ok(launched)
+    }
+
+    /// Whether the arguments are ready. An op of the host's waits a moment for them: once it is queued, so is each that
+    /// depends on it, and the rank's thread then contends with the caller for the host's lock at every op.
+    fn are_soon_ready(&self, calls: &[Call]) -> bool {
+        let first_unready = || calls.iter().flat_map(Call::awaited).find(|event| !event.is_settled());
+        if let (Runner::Host { .. }, Some(event)) = (&self.dispatcher.runner, first_unready()) {
+            unlocked(|| event.poll_briefly());
+        }
+        first_unready().is_none()
     }
 
     /// Counts a call. The one that reaches the limit compiles, while other threads go on as before.

@@ -31,6 +31,8 @@ _MOST_OPS_SHOWN = 500
 _LONGEST_SECOND_COPY = 16 << 20
 # One of more ops is not among the smallest programs, whatever its arrays.
 _MOST_OPS_COUNTED = 1000
+# Of their first operand, these read no more than they give.
+_READ_A_PART = {"stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.gather"}
 
 
 @dataclasses.dataclass
@@ -154,7 +156,7 @@ def _find_or_compile(
 
 def _make_module(compiled: Compiled, per_rank: Split, foreign_targets: dict[str, bool]) -> None:
     """Completes `compiled`."""
-    elements, callbacks = _count_elements(per_rank.ops, port_types(per_rank.module)[0]), _callbacks.find(per_rank.ops)
+    elements, callbacks = _count_elements(per_rank.ops), _callbacks.find(per_rank.ops)
     compiled.direct_calls, through_xla = _foreign.lower(per_rank.ops, foreign_targets)
     compiled.elements = None if compiled.direct_calls else elements
     compiled.sites = _callbacks.lower_to_streams([*callbacks, *through_xla])
@@ -219,10 +221,14 @@ def _leave_to_host(compiled: Compiled, module: Any, per_rank: Split) -> bool:
     return bool(compiled.whole)
 
 
-def _count_elements(ops: Ops, arguments: list[Any]) -> int | None:
-    """In all the values, as a measure of the work. A loop or a dynamic shape may take any time."""
+def _count_elements(ops: Ops) -> int | None:
+    """In all that is read or written, as a measure of the work. A loop or a dynamic shape may take any time."""
     if ops.named("stablehlo.while") or len(ops.all) > _MOST_OPS_COUNTED:
         return None
-    types = arguments + [it for op in ops.all for it in op.results.types]
-    tensors = [it for it in types if isinstance(it, ir.RankedTensorType)]
+    values = {it for op in ops.all for it in [*op.results, *_read_whole(op)]}
+    tensors = [it.type for it in values if isinstance(it.type, ir.RankedTensorType)]
     return sum(math.prod(it.shape) for it in tensors) if all(it.has_static_shape for it in tensors) else None
+
+
+def _read_whole(op: Any) -> list[Any]:
+    return list(op.operands)[1:] if op.name in _READ_A_PART else list(op.operands)

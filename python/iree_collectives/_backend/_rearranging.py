@@ -58,5 +58,4 @@ def evaluate(plan: Plan, arguments: Sequence[Any]) -> list[Any]:
     values = list(arguments)
     for name, operands, shape, attributes in steps:
         values.append(_OPS[name][1](shape, *attributes, *(values[number] for number in operands)))
-    # A view would keep its argument from being updated in place, or change with it.
-    return [np.array(values[number], order="C") for number in returned]
+    return [values[number] for number in returned]
