@@ -1,9 +1,11 @@
 //! Facts about a function, which passes and the planner both ask for.
 
+mod overlap;
 mod overwrites;
 mod ranges;
 mod trips;
 
+pub use overlap::{Overlap, bytes_exchanged, cap_for, reorderable};
 pub use overwrites::Overwrites;
 pub use ranges::Ranges;
-pub use trips::{GUESSED_TRIPS, trip_count};
+pub use trips::{Counter, GUESSED_TRIPS, counter_of, trip_count};

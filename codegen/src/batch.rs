@@ -23,4 +23,6 @@ mod tile;
 mod search;
 
 pub use costs::TileSize;
+pub use cuts::{Batch, Cut, kernel_of, shortened};
+pub use facts::Facts;
 pub use search::cut_into_tiles;

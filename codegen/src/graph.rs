@@ -239,6 +239,11 @@ impl Graph {
         Value(self.values.len() as u32 - 1)
     }
 
+    pub(crate) fn add_block(&mut self, block: Block) -> BlockId {
+        self.blocks.push(block);
+        BlockId(self.blocks.len() as u32 - 1)
+    }
+
     pub fn definition(&self, value: Value) -> Option<&Node> {
         self.values[value.0 as usize].node.map(|node| &self[node])
     }

@@ -9,6 +9,7 @@
 //! - The code is vectorised as it is written, and LLVM only selects instructions. So the time to compile is short
 //!   and linear, and the order of every sum depends on the shapes and the CPU alone.
 //! - Ops that share a batch become a function of one tile of it, which workers run side by side.
+//! - A collective is started as early as may be, and waited for as late, so that it runs beside computation.
 //! - There are no masked loads. Tiles overlap at the end of an axis, and reads may stray a little outside a tensor.
 //! - No code is made of a graph or a plan that has not been verified.
 
@@ -24,6 +25,7 @@ mod graph;
 
 mod analysis;
 mod build;
+mod edit;
 
 mod optimize;
 mod plan;
@@ -32,8 +34,10 @@ mod batch;
 mod emit;
 mod print;
 
+mod pipelining;
 mod verify;
 
+pub use analysis::Overlap;
 pub use batch::TileSize;
 pub use build::Builder;
 pub use compiled::Compiled;
@@ -62,6 +66,9 @@ pub struct Options<'a> {
     pub tile_size: TileSize,
     /// Whether a profile sees every nest in a loop, and every inner loop. That slows short ones down.
     pub times_loops: bool,
+    pub overlap: Overlap,
+    /// By grouping, where all its groups have one.
+    pub group_sizes: &'a [Option<usize>],
     pub is_printed: bool,
 }
 
@@ -86,7 +93,13 @@ pub fn compile(
 ) -> Result<Compiled, Fault> {
     let mut compiler = Compiler { options, library, show, symbol, tiles_named: 0 };
     compiler.inspect(builder, body, "translate")?;
-    let body = compiler.run(&optimize::EARLY, builder, body, "")?;
+    let mut body = compiler.run(&optimize::EARLY, builder, body, "")?;
+    if pipelining::shift_between_trips(&mut builder.graph, body, options.overlap) {
+        body = compiler.run(&optimize::AFTER_SHIFTS, builder, body, "")?;
+    }
+    if pipelining::cut_into_pieces(&mut builder.graph, body, options.overlap, options.group_sizes) {
+        body = compiler.run(&optimize::AFTER_PIECES, builder, body, "")?;
+    }
     compiler.finish(builder, Function { symbol, body, donated }, "", 0)
 }
 
@@ -133,7 +146,7 @@ impl Compiler<'_> {
         body = self.run(&optimize::LATE, builder, body, prefix)?;
         verify::verify_graph(builder, body)?;
 
-        let plan = plan::plan(builder, body, donated, target);
+        let plan = plan::plan(builder, body, donated, target, self.options.overlap);
         if self.options.is_printed {
             (self.show)(&format!("{prefix}plan"), print::plan(builder, body, &plan));
         }

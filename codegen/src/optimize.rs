@@ -29,6 +29,12 @@ pub const EARLY: [Pass; 5] = [
     Pass { name: "sweep", run: liveness::sweep },
 ];
 
+/// For a function whose collectives have been moved between trips, or cut into pieces.
+pub const AFTER_SHIFTS: [Pass; 2] =
+    [Pass { name: "simplify-shifted", run: rebuild::rebuild }, Pass { name: "sweep-shifted", run: liveness::sweep }];
+pub const AFTER_PIECES: [Pass; 2] =
+    [Pass { name: "simplify-pieces", run: rebuild::rebuild }, Pass { name: "sweep-pieces", run: liveness::sweep }];
+
 /// For a function that has been cut into tiles, and for a tile's own. Their products have been contracted already.
 pub const AFTER_TILES: [Pass; 2] =
     [Pass { name: "simplify-tiled", run: rebuild::rebuild }, Pass { name: "sweep-tiled", run: liveness::sweep }];

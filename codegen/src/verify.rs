@@ -5,6 +5,7 @@
 mod fault;
 
 mod bounds;
+mod flight;
 mod lifetimes;
 mod nests;
 mod types;

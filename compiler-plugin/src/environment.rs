@@ -1,7 +1,7 @@
 //! The variables that the compiler reads (docs/settings.md).
 
 use crate::ir::{Op, Result};
-use codegen::TileSize;
+use codegen::{Overlap, TileSize};
 use std::{env, path::PathBuf};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +29,13 @@ pub fn tile_size(module: Op) -> Result<TileSize> {
     use TileSize::*;
     let choices = [("auto", ByCost), ("none", Whole), ("1", AtMost(1)), ("3", AtMost(3)), ("16", AtMost(16))];
     choice(module, "IREE_COLLECTIVES_TILES", &choices)
+}
+
+/// Overlap that is off is a matter for the runtime, so that it changes no bit.
+pub fn overlap(module: Op) -> Result<Overlap> {
+    let is_forced = choice(module, "IREE_COLLECTIVES_OVERLAP", &[("auto", false), ("off", false), ("always", true)])?;
+    let by_hosts = choice(module, "IREE_COLLECTIVES_ONE_HOST", &[("0", Overlap::Large), ("1", Overlap::Nothing)])?;
+    Ok(if is_forced { Overlap::All } else { by_hosts })
 }
 
 pub fn dump_folder() -> Option<PathBuf> {

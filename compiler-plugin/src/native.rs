@@ -69,6 +69,8 @@ fn make_native(module: &Module, mut stored: Stored) -> std::result::Result<(), F
         verifies_each_pass: environment::verifies_each_pass(module.op()).map_err(Failure::Error)?,
         tile_size: environment::tile_size(module.op()).map_err(Failure::Error)?,
         times_loops: environment::times_loops(module.op()).map_err(Failure::Error)?,
+        overlap: environment::overlap(module.op()).map_err(Failure::Error)?,
+        group_sizes: &Vec::from_iter(stored.manifest.groupings.iter().map(|it| it.common_size(stored.manifest.grid))),
         is_printed: environment::dump_folder().is_some(),
     };
     let library = module.with_copy(|copy| {
@@ -141,7 +143,7 @@ fn port_types(function: Op, ports: &[Value]) -> Result<Vec<TensorType>> {
 }
 
 fn collective(Site { work, location, .. }: &Site) -> Option<Collective> {
-    let Work::Exchange(it) = work else { return None };
+    let (Work::Exchange(it) | Work::Start(it)) = work else { return None };
     let (count, operand, location) = (Some(it.counts[1] as u64), it.operand.clone(), location.clone());
     Some(Collective {
         kind: it.kind,

@@ -54,7 +54,7 @@ impl Exchange {
     }
 
     pub fn root<'c>(&self, placeholder: Op<'c>) -> Option<Value<'c>> {
-        matches!(self.kind, Kind::Broadcast | Kind::Reduce).then(|| placeholder.operand(1))
+        self.kind.has_root().then(|| placeholder.operand(1))
     }
 
     /// For people to read.

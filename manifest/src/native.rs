@@ -134,8 +134,12 @@ pub enum Work {
     /// A loop starts, and ends. Inner ones say so only in code that was compiled for a profile.
     Enter,
     Leave,
-    /// `(operand, [root: i32], result)`
+    /// `(operand, [root: i32], [is_needed: i1], result)`
     Exchange(Transfer),
+    /// The same, but it may go on until its `Wait`. The code leaves the operand and the result alone meanwhile.
+    Start(Transfer),
+    /// For the earliest `Start` that has had none.
+    Wait,
     /// `(id: i32)`
     ReplicaId,
     PartitionId,
@@ -166,6 +170,9 @@ pub struct Transfer {
     pub route: Option<Route>,
     /// The operand's type, for people to read.
     pub operand: String,
+    /// Whether it has an `is_needed`, which is the same on all ranks. Without need it does nothing.
+    #[serde(default)]
+    pub is_conditional: bool,
 }
 
 /// Who sends to whom in a `send_recv`.

@@ -21,7 +21,8 @@ _LAUNCHER = "iree-collectives-compile"
 # The plugin keeps its messages short. These bound what gets past it, such as a parser's quote of a huge line.
 _MOST_LINES, _LONGEST_LINE = 10, 800
 _DISTRIBUTIONS = ("iree-collectives", "iree-base-compiler", "jax", "jaxlib")
-_VARIABLES = (*(f"IREE_COLLECTIVES_{it}" for it in ("CODEGEN", "TILES", "WITHOUT")), "IREE_LOAD_PLUGINS", "XLA_FLAGS")
+_SETTINGS = ("CODEGEN", "ONE_HOST", "OVERLAP", "TILES", "WITHOUT")
+_VARIABLES = (*(f"IREE_COLLECTIVES_{it}" for it in _SETTINGS), "IREE_LOAD_PLUGINS", "XLA_FLAGS")
 # A terminal, a launcher or a scheduler sends these to every process, such as to warn of preemption.
 _SENT_TO_WHOLE_JOBS = (
     signal.SIGINT,
@@ -75,7 +76,7 @@ def compile_cached(name: str, sources: Sequence[bytes], flags: Sequence[str], pr
     return cached(name, parts, lambda: run_compiler(prepare(), flags))
 
 
-def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool = True) -> bytes:
+def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool = True, for_one_host: bool = False) -> bytes:
     # The launcher is in the `bin` of the prefix that holds this package, which need not be on PATH.
     folders = [str(prefix / "bin") for prefix in Path(__file__).parents[4:5]] + [os.environ.get("PATH", "")]
     launcher = shutil.which(_LAUNCHER, path=os.pathsep.join(folders))
@@ -87,7 +88,7 @@ def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool 
     with open(os.memfd_create("source"), "w+b") as given:
         given.write(source)
         given.seek(0)
-        status, vmfb, said = _run_undisturbed([launcher, "-", "-o", "-", *flags], given)
+        status, vmfb, said = _run_undisturbed([launcher, "-", "-o", "-", *flags], given, for_one_host)
     # While SIGCHLD is ignored, the status is 0 whatever has happened.
     damage = _damage_in(vmfb) if status == 0 else None
     if status != 0 or damage:
@@ -98,12 +99,14 @@ def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool 
     return vmfb
 
 
-def _run_undisturbed(command: list[str], given: IO[bytes]) -> tuple[int, bytes, bytes]:
+def _run_undisturbed(command: list[str], given: IO[bytes], for_one_host: bool) -> tuple[int, bytes, bytes]:
     """The command ends with this process or at an exception here, and at no signal that this process survives."""
     variables = os.environ | {
         "IREE_COLLECTIVES_PARENT": str(os.getpid()),
         "IREE_COLLECTIVES_TIME_LOOPS": _times_loops(),
     }
+    if for_one_host and not variables.get("IREE_COLLECTIVES_ONE_HOST"):
+        variables["IREE_COLLECTIVES_ONE_HOST"] = "1"
     # A child inherits the mask.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SENT_TO_WHOLE_JOBS)
     try:

@@ -1,7 +1,7 @@
 //! The frame of a test program that drives channels directly: alone, under `mpirun`, or on simulated hosts.
 
 use anyhow::Result;
-use collectives::{BackendChoice, Channel, Job, JobOptions};
+use collectives::{BackendChoice, Channel, Job, JobOptions, Operation};
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     process, thread,
@@ -55,4 +55,21 @@ pub fn on_simulated_hosts(
             Vec::from_iter(jobs.iter().map(start)).into_iter().map(|it| it.join().unwrap()).collect();
         outcomes.into_iter().collect()
     })
+}
+
+/// Runs a collective as a blocking call, or else lets the progress thread have it for a moment before the wait.
+pub fn run_either_way(
+    channel: &Channel,
+    is_started: bool,
+    operation: &Operation,
+    send: &[u8],
+    recv: &mut [u8],
+) -> collectives::Result<()> {
+    if !is_started {
+        return channel.run(operation, send, recv);
+    }
+    // SAFETY: both buffers are borrowed until the wait.
+    let in_flight = unsafe { channel.start(operation, send, recv)? };
+    thread::yield_now();
+    in_flight.wait()
 }

@@ -3,6 +3,7 @@
 use crate::{
     array::Array,
     draw::{draw_groups, draw_pairs},
+    on_every_rank::run_either_way,
     reference::{Collective, Computation, Op},
     value::Value,
 };
@@ -72,7 +73,9 @@ impl Suite<'_> {
         let element: ElementType = scalar.to_string().parse().unwrap();
         let collective =
             Collective { op, process_groups, operand_shape, result_element: element, hosts: self.hosts.to_vec() };
-        let (seed, is_pooled): (u64, u64) = (random.random(), random.random());
+        let [seed, is_pooled]: [u64; 2] = [random.random(), random.random()];
+        // Each rank has its own way, as it has its own kind of memory.
+        let is_started = seed >> (rank % 64) & 1 == 1;
         let value = |rank: usize, offset: usize| {
             let within = offset / count * self.period + offset % count % self.period;
             Value::arbitrary(element, [seed, rank as u64, within as u64], !self.is_exact)
@@ -89,10 +92,10 @@ impl Suite<'_> {
         let mut result = vec![UNTOUCHED; (operation.count + 1) * scalar.bytes()];
         if is_pooled >> (rank % 64) & 1 == 1 {
             let mut pooled = channel.pool().copy_of(&result)?;
-            channel.run(&operation, &channel.pool().copy_of(&operand)?, &mut pooled)?;
+            run_either_way(&channel, is_started, &operation, &channel.pool().copy_of(&operand)?, &mut pooled)?;
             result.copy_from_slice(&pooled);
         } else {
-            channel.run(&operation, &operand, &mut result)?;
+            run_either_way(&channel, is_started, &operation, &operand, &mut result)?;
         }
 
         // HAL's reduce leaves the results of all but the root alone.

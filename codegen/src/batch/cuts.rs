@@ -34,6 +34,16 @@ pub fn kernel_of<'a>(graph: &'a Graph, node: &Node) -> Option<&'a KernelCall> {
     if let Some(Work::Kernel(call)) = graph.work(node) { Some(call) } else { None }
 }
 
+/// The call on a part of its tensors. `part` gives the length of an axis that is cut.
+pub fn shortened(call: &KernelCall, (cuts, cut): (&[Cut], Cut), part: impl Fn(usize) -> usize) -> KernelCall {
+    let mut call = call.clone();
+    let results = call.results.iter_mut().map(|tensor| (tensor, cut));
+    for (tensor, cut) in call.operands.iter_mut().zip(cuts.iter().copied()).chain(results) {
+        cut.and_then(|axis| tensor.shape[axis].as_mut()).into_iter().for_each(|length| *length = part(*length));
+    }
+    call
+}
+
 /// The first `count` operands are cut along `axis`.
 fn first(node: &Node, count: usize, axis: usize) -> Vec<Cut> {
     (0..node.operands.len()).map(|position| (position < count).then_some(axis)).collect()

@@ -5,7 +5,7 @@ use super::{
     region::{Region, Surroundings},
 };
 use crate::{
-    analysis::trip_count,
+    analysis::{Counter, counter_of},
     graph::{Graph, NodeId, Op, Value},
     scalar_op::ScalarOp,
 };
@@ -26,11 +26,11 @@ pub struct Mapping {
 
 impl Mapping {
     pub fn of(graph: &Graph, block: &Surroundings, id: NodeId) -> Option<Self> {
-        let (node, trips) = (&graph[id], trip_count(graph, &graph[id]).filter(|it| (2..=MOST_TRIPS).contains(it))?);
+        let node = &graph[id];
+        let Counter { position, first: start, trips } =
+            counter_of(graph, node).filter(|it| (2..=MOST_TRIPS).contains(&it.trips))?;
         let body = &graph[node.op.blocks()[0]];
-        let test = body.nodes.iter().map(|it| &graph[*it]).find(|it| it.op == Op::Exit)?.operands[0];
-        let counter = graph.definition(test)?.operands[0];
-        let start = graph.integer(node.operands[body.parameters.iter().position(|it| *it == counter)?])?;
+        let counter = body.parameters[position];
         let (mut rows, mut directions) = (Vec::new(), Vec::new());
         for (position, &result) in node.results.iter().enumerate().filter(|(_, it)| block.users(**it) > 0) {
             let update = graph.definition(body.yields[position])?.as_update()?;

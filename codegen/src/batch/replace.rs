@@ -5,9 +5,9 @@ use super::{
     region::Surroundings,
 };
 use crate::{
+    edit::Editor,
     graph::{BlockId, Fold, Graph, NodeId, Op, Type, Value},
     scalar_op::ScalarOp,
-    view::View,
 };
 use manifest::native::{Tiles, Work};
 use rustc_hash::FxHashSet;
@@ -47,17 +47,15 @@ impl Replacement {
         };
         let types =
             Vec::from_iter(self.results.iter().map(|it| graph[*it].clone()).chain(self.partials.iter().map(stacked)));
-        graph.calls.push(Work::Tiles(self.tiles));
-        let call = graph.add_node(Op::Call(graph.calls.len() - 1), &self.operands, &types, depth, location);
-        let (mut editor, given) = (Editor { nodes: before, depth, location }, graph[call].results.clone());
-        editor.nodes.push(call);
+        let mut editor = Editor { nodes: before, depth, location };
+        let given = editor.call(graph, Work::Tiles(self.tiles), &self.operands, &types);
         for (&old, &new) in self.results.iter().zip(&given) {
-            let new = facts.range_to_keep(old).map_or(new, |range| editor.clamp(graph, new, range));
+            let new = facts.range_to_keep(old).map_or(new, |range| clamp(&mut editor, graph, new, range));
             editor.redefine(graph, old, new);
         }
         for node in after {
             match self.partials.iter().position(|(partial, _)| *partial == node) {
-                Some(at) => editor.fold_partials(graph, self.partials[at], given[self.results.len() + at]),
+                Some(at) => fold_partials(&mut editor, graph, self.partials[at], given[self.results.len() + at]),
                 None => editor.nodes.extend((!replaced.contains(&node)).then_some(node)),
             }
         }
@@ -65,51 +63,23 @@ impl Replacement {
     }
 }
 
-/// A block's new nodes so far.
-struct Editor {
-    nodes: Vec<NodeId>,
-    depth: usize,
-    location: usize,
+fn clamp(editor: &mut Editor, graph: &mut Graph, value: Value, (least, greatest): (i128, i128)) -> Value {
+    let raised = editor.apply_with(graph, ScalarOp::Maximum, value, least);
+    editor.apply_with(graph, ScalarOp::Minimum, raised, greatest)
 }
 
-impl Editor {
-    fn add(&mut self, graph: &mut Graph, op: Op, operands: &[Value], result: Type) -> Value {
-        let node = graph.add_node(op, operands, &[result], self.depth, self.location);
-        self.nodes.push(node);
-        graph[node].results[0]
+/// In the order of the tiles, and from the node's own start or array.
+fn fold_partials(editor: &mut Editor, graph: &mut Graph, (id, op): (NodeId, ScalarOp), partials: Value) {
+    let node = in_one_step(graph, id).into_owned();
+    let result = graph[node.results[0]].clone();
+    let start = node.as_reduction().map(|it| it.starts[0]).unwrap_or_else(|| {
+        let identity = op.identity(result.element).expect("it has one");
+        editor.add(graph, Op::Scalar(identity), &[], Type::new(result.element, &[]))
+    });
+    let fold = Op::Reduce { axes: vec![0], fold: Fold::Plain(vec![op]), parts: 1 };
+    let mut folded = editor.add(graph, fold, &[partials, start], result.clone());
+    if let Some(update) = node.as_update() {
+        folded = editor.add(graph, Op::Elementwise(op), &[update.arrays[0], folded], result);
     }
-
-    fn clamp(&mut self, graph: &mut Graph, mut value: Value, (least, greatest): (i128, i128)) -> Value {
-        let tensor = graph[value].clone();
-        for (op, bound) in [(ScalarOp::Maximum, least), (ScalarOp::Minimum, greatest)] {
-            let scalar = self.add(graph, Op::Scalar(tensor.element.encode(bound)), &[], Type::new(tensor.element, &[]));
-            let everywhere = View::along([], tensor.shape.len());
-            let bound = self.add(graph, Op::View(everywhere), &[scalar], tensor.clone());
-            value = self.add(graph, Op::Elementwise(op), &[value, bound], tensor.clone());
-        }
-        value
-    }
-
-    fn redefine(&mut self, graph: &mut Graph, old: Value, new: Value) {
-        let node = graph.add_node(Op::Private, &[new], &[], self.depth, self.location);
-        graph.nodes[node.0 as usize].results.push(old);
-        graph.values[old.0 as usize].node = Some(node);
-        self.nodes.push(node);
-    }
-
-    /// In the order of the tiles, and from the node's own start or array.
-    fn fold_partials(&mut self, graph: &mut Graph, (id, op): (NodeId, ScalarOp), partials: Value) {
-        let node = in_one_step(graph, id).into_owned();
-        let result = graph[node.results[0]].clone();
-        let start = node.as_reduction().map(|it| it.starts[0]).unwrap_or_else(|| {
-            let identity = op.identity(result.element).expect("it has one");
-            self.add(graph, Op::Scalar(identity), &[], Type::new(result.element, &[]))
-        });
-        let fold = Op::Reduce { axes: vec![0], fold: Fold::Plain(vec![op]), parts: 1 };
-        let mut folded = self.add(graph, fold, &[partials, start], result.clone());
-        if let Some(update) = node.as_update() {
-            folded = self.add(graph, Op::Elementwise(op), &[update.arrays[0], folded], result);
-        }
-        self.redefine(graph, node.results[0], folded);
-    }
+    editor.redefine(graph, node.results[0], folded);
 }

@@ -2,7 +2,7 @@
 
 use super::{
     costs::Choice,
-    cuts::{Cut, Offsets, kernel_of},
+    cuts::{Cut, Offsets, kernel_of, shortened},
     demands::{Demands, Source},
     facts::in_one_step,
     guards::condition,
@@ -182,12 +182,8 @@ impl Copier<'_> {
                 Op::Reduce { axes, fold: self.fold(node, &fold, &operands), parts }
             }
             (Op::Call(_), _) => {
-                let mut call = kernel_of(graph, node).expect("a tile calls only kernels").clone();
-                let results = call.results.iter_mut().map(|tensor| (tensor, cut));
-                for (tensor, cut) in call.operands.iter_mut().zip(cuts.iter().copied()).chain(results) {
-                    let length = cut.and_then(|axis| tensor.shape[axis].as_mut());
-                    length.into_iter().for_each(|length| *length = *length / self.members() * self.size);
-                }
+                let call = kernel_of(graph, node).expect("a tile calls only kernels");
+                let call = shortened(call, (cuts, cut), |length| length / self.members() * self.size);
                 return self.tile.call(Work::Kernel(call), &operands, &types);
             }
             (op, _) => op,

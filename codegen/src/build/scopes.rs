@@ -67,8 +67,7 @@ impl Builder {
 
     pub fn end(&mut self, yields: Vec<Value>) -> BlockId {
         let scope = self.scopes.pop().expect("a block has begun");
-        self.graph.blocks.push(Block { yields, ..scope.block });
-        BlockId(self.graph.blocks.len() as u32 - 1)
+        self.graph.add_block(Block { yields, ..scope.block })
     }
 
     pub fn scalar(&mut self, element: Element, bits: u64) -> Value {

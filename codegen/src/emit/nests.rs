@@ -6,9 +6,13 @@ use super::{
     memory::{Array, Offsets},
     reductions::reduce,
     updates::{for_own_windows, loops_over_rows, write_update},
-    writer::Lanes,
+    writer::{BOOL, Lanes},
 };
-use crate::{graph::Graph, plan::Nest, view::strides};
+use crate::{
+    graph::Graph,
+    plan::{Nest, Part},
+    view::strides,
+};
 
 /// Outer loops become one until that has this many trips, for workers to share.
 const ENOUGH_UNITS: usize = 48;
@@ -72,9 +76,13 @@ pub fn write_nest<'a, 'w>(
         });
         return results;
     }
+    // The test for a part comes within the last loop that it depends on.
+    let is_restricted =
+        |it: &usize| nest.part.as_ref().is_some_and(|part| part.trips[*it].len() < nest.loops[*it].trips());
+    let (outer, inner) = inner.split_at(inner.iter().rposition(is_restricted).map_or(0, |last| last + 1));
     let mut unit = |number: Lanes<'w>| {
         let part = loops.enter_all(&units.loops, number, units.parts > 1);
-        loops.run(&inner, None, &mut |loops| {
+        let mut tile = |loops: &mut Loops<'a, 'w>| {
             let (values, offsets) = match (nest.reduction(graph), nest.update(graph)) {
                 (Some(reduction), _) => reduce(loops, reduction, part),
                 (_, Some(update)) => return write_update(loops, update, outputs),
@@ -82,6 +90,10 @@ pub fn write_nest<'a, 'w>(
             };
             outputs.iter().zip(&values).for_each(|(output, value)| output.store(&offsets, *value));
             results = values;
+        };
+        loops.run(outer, None, &mut |loops| match &nest.part {
+            Some(part) => writer.only_if(is_in_part(loops, part), || loops.run(inner, None, &mut tile)),
+            None => loops.run(inner, None, &mut tile),
         });
     };
     if units.count == 1 {
@@ -90,6 +102,18 @@ pub fn write_nest<'a, 'w>(
         writer.count(range, unit)
     }
     results
+}
+
+fn is_in_part<'w>(loops: &Loops<'_, 'w>, part: &Part) -> Lanes<'w> {
+    let writer = loops.evaluator.writer;
+    let mut is_inside = writer.constant(BOOL, 1);
+    for ((it, trip), taken) in loops.nest.loops.iter().zip(&loops.trips).zip(&part.trips) {
+        if taken.len() < it.trips() {
+            let [first, count] = [taken.start, taken.len()].map(|it| writer.index(it as i64));
+            is_inside = is_inside & (*trip - first).compare("ult", count);
+        }
+    }
+    is_inside.compare("eq", writer.constant(BOOL, part.is_interior.into()))
 }
 
 /// All is read before anything is written, since an output may take a leaf's place.

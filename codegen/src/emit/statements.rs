@@ -189,15 +189,20 @@ impl<'a, 'w> Emitter<'a, 'w> {
             Step::Nest(nest) if nest.is_inline => self.inline_nest(nest),
             Step::Nest(nest) => self.called_nest(nest),
             Step::Alias(_) => {}
-            Step::Call(node) => {
+            Step::Call(node) | Step::Start(node) => {
                 let node = &self.graph[*node];
                 let work = self.graph.work(node).expect("the step is a call's");
                 let tensors = Vec::from_iter(
                     node.operands.iter().chain(&node.results).map(|it| self.address(self.layout.place(*it))),
                 );
                 let function = if let Work::Tiles(tiles) = work { format!("@{}", tiles.symbol) } else { "null".into() };
-                self.serve(work.clone(), Some(node.location), &tensors, &function);
+                let work = match (step, work) {
+                    (Step::Start(_), Work::Exchange(transfer)) => Work::Start(transfer.clone()),
+                    _ => work.clone(),
+                };
+                self.serve(work, Some(node.location), &tensors, &function);
             }
+            Step::Wait(node) => self.serve(Work::Wait, Some(self.graph[*node].location), &[], "null"),
             Step::Copy(it) => self.copy(it),
             Step::While(node, body) => self.repeat(*node, body),
             Step::Exit(goes_on) => {
@@ -356,7 +361,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
         let addresses = Vec::from_iter(places.into_iter().map(|place| self.address(place)));
         if is_long || self.times_loops || self.loop_depth.get() == 0 {
             let shape = String::from_iter(nest.shape(graph).iter().map(|length| format!("{length}x")));
-            let name = format!("{} {shape}{}", nest.root.name(), graph[nest.outputs[0]].element);
+            let name = format!("{} {shape}{}", nest.name(), graph[nest.outputs[0]].element);
             // A slice reads, and an update writes, less than its array.
             let reached = nest.shape(graph).iter().product::<usize>();
             let bytes = arrays.iter().map(|(it, _)| graph[*it].count().min(reached) * graph[*it].element.bytes()).sum();

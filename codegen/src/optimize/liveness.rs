@@ -22,6 +22,8 @@ struct Marker<'a> {
     parents: FxHashMap<NodeId, NodeId>,
     /// The loop of each parameter, and its position.
     loops: FxHashMap<Value, (NodeId, usize)>,
+    /// Of each result of a loop or a branch.
+    positions: FxHashMap<Value, usize>,
 }
 
 /// Removes the nodes that are not needed, and the state that is not.
@@ -35,9 +37,11 @@ impl Liveness {
         let (values, nodes) = (graph.values.len(), graph.walk(function));
         let found = Self { values: vec![false; values], nodes: vec![false; graph.nodes.len()], uses: vec![0; values] };
         let pending = graph[function].yields.clone();
-        let mut marker = Marker { graph, found, pending, parents: FxHashMap::default(), loops: FxHashMap::default() };
+        let (parents, loops, positions) = Default::default();
+        let mut marker = Marker { graph, found, pending, parents, loops, positions };
         for &node in &nodes {
             for &block in graph[node].op.blocks() {
+                marker.positions.extend(graph[node].results.iter().copied().zip(0..));
                 marker.parents.extend(graph[block].nodes.iter().map(|inner| (*inner, node)));
                 marker.loops.extend(graph[block].parameters.iter().enumerate().map(|(at, it)| (*it, (node, at))));
             }
@@ -104,7 +108,7 @@ impl Marker<'_> {
         let Some(node) = graph.node_of(value) else { return };
         self.mark_node(node);
         for &block in graph[node].op.blocks() {
-            let position = (value.0 - graph[node].results[0].0) as usize;
+            let position = self.positions[&value];
             self.pending.push(graph[block].yields[position]);
             if matches!(graph[node].op, Op::While(_)) {
                 self.pending.push(graph[node].operands[position]);

@@ -171,12 +171,13 @@ impl Planner<'_> {
             (scope.step, self.clock) = (scope.step + 1, self.clock + 1);
             let uses = step.uses(self.graph);
             match &mut step {
+                Step::Nest(nest) if nest.is_border() => {}
                 Step::Nest(nest) => self.nest(scope, nest, &uses),
                 Step::Alias(node) => self.alias(scope, *node),
-                Step::Call(node) => self.call(scope, *node, &uses),
+                Step::Call(node) | Step::Start(node) => self.call(scope, *node, &uses),
                 Step::While(node, body) => self.repeat(scope, *node, body, &uses),
                 Step::Case(node, branches) => self.case(scope, *node, branches),
-                Step::Exit(_) | Step::Copy(_) => {}
+                Step::Wait(_) | Step::Exit(_) | Step::Copy(_) => {}
             }
             uses.into_iter().for_each(|value| self.touch(value));
             scope.steps.push(step);

@@ -36,7 +36,7 @@ fn cycles(graph: &Graph, step: &Step) -> u64 {
             body.cycles.saturating_mul(trip_count(graph, &graph[*node]).map_or(GUESSED_TRIPS, |trips| trips as u64))
         }
         Step::Case(_, branches) => branches.iter().map(|branch| branch.cycles).max().unwrap_or(0),
-        Step::Call(_) => CYCLES_OF_A_CALL,
+        Step::Call(_) | Step::Wait(_) => CYCLES_OF_A_CALL,
         _ => 0,
     }
 }

@@ -116,8 +116,8 @@ impl Scheduler<'_> {
             ),
         };
         let (outputs, location) = (node.results.clone(), node.location);
-        let mut nest =
-            Nest { root, outputs, leaves: Vec::new(), cost: 1, is_inline, location, loops: Vec::new(), cycles: 0 };
+        let (leaves, loops) = Default::default();
+        let mut nest = Nest { root, outputs, leaves, cost: 1, is_inline, location, loops, cycles: 0, part: None };
         nest.is_inline &= !nest.is_ordered(graph);
         if let Some(block) = node.fold().and_then(Fold::block) {
             nest.cost += graph[block].nodes.len();

@@ -3,7 +3,7 @@
 use super::layout::Place;
 use crate::graph::{Fold, Graph, NodeId, Reduction, Update, Value};
 use rustc_hash::FxHashSet;
-use std::slice;
+use std::{ops::Range, slice};
 
 #[derive(Default)]
 pub struct Body {
@@ -24,6 +24,9 @@ pub enum Step {
     /// A node whose result needs no work: it is in its operand's buffer, among the constants, or undefined.
     Alias(NodeId),
     Call(NodeId),
+    /// The two halves of a collective's call. Waits come in the order of their starts.
+    Start(NodeId),
+    Wait(NodeId),
     Copy(Move),
     While(NodeId, Body),
     Exit(Value),
@@ -31,6 +34,7 @@ pub enum Step {
 }
 
 /// Loops that compute some values, and on the way all that is fused into those.
+#[derive(Clone)]
 pub struct Nest {
     pub root: Root,
     pub outputs: Vec<Value>,
@@ -43,6 +47,16 @@ pub struct Nest {
     /// Outermost first.
     pub loops: Vec<Loop>,
     pub cycles: u64,
+    /// If it is done in two steps.
+    pub part: Option<Part>,
+}
+
+/// The interior of a nest runs while some of its leaves are unfinished, and its border afterwards.
+#[derive(Clone)]
+pub struct Part {
+    /// The interior's, in each loop.
+    pub trips: Vec<Range<usize>>,
+    pub is_interior: bool,
 }
 
 /// A stored value that a nest reads.
@@ -109,9 +123,11 @@ impl Step {
         match self {
             Self::Nest(nest) => {
                 let arrays = nest.update(graph).map_or(&[][..], |update| update.arrays);
-                arrays.iter().copied().chain(nest.leaves.iter().map(|leaf| leaf.value)).collect()
+                let begun = nest.outputs.iter().filter(|_| nest.is_border());
+                arrays.iter().chain(begun).copied().chain(nest.leaves.iter().map(|leaf| leaf.value)).collect()
             }
-            Self::Alias(node) | Self::Call(node) | Self::While(node, _) | Self::Case(node, _) => {
+            Self::Wait(node) => [&graph[*node].operands[..], &graph[*node].results].concat(),
+            Self::Alias(node) | Self::Call(node) | Self::Start(node) | Self::While(node, _) | Self::Case(node, _) => {
                 let captures = self.bodies().iter().flat_map(|body| &body.captures);
                 graph[*node].operands.iter().chain(captures).copied().collect()
             }
@@ -119,15 +135,14 @@ impl Step {
             Self::Copy(copy) => vec![copy.value],
         }
     }
-}
 
-impl Root {
-    /// For people to read.
-    pub fn name(self) -> &'static str {
+    pub fn results<'a>(&'a self, graph: &'a Graph) -> &'a [Value] {
         match self {
-            Self::Map => "elementwise",
-            Self::Reduce(_) => "reduction",
-            Self::Update(_) => "update",
+            Self::Nest(nest) => &nest.outputs,
+            Self::Alias(node) | Self::Call(node) | Self::Start(node) | Self::While(node, _) | Self::Case(node, _) => {
+                &graph[*node].results
+            }
+            Self::Wait(_) | Self::Exit(_) | Self::Copy(_) => &[],
         }
     }
 }
@@ -143,6 +158,25 @@ impl Loop {
 }
 
 impl Nest {
+    /// For people to read.
+    pub fn name(&self) -> &'static str {
+        match self.root {
+            Root::Map if self.is_interior() => "interior",
+            Root::Map if self.is_border() => "border",
+            Root::Map => "elementwise",
+            Root::Reduce(_) => "reduction",
+            Root::Update(_) => "update",
+        }
+    }
+
+    pub fn is_interior(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| part.is_interior)
+    }
+
+    pub fn is_border(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| !part.is_interior)
+    }
+
     pub fn reduction<'a>(&self, graph: &'a Graph) -> Option<Reduction<'a>> {
         if let Root::Reduce(node) = self.root { graph[node].as_reduction() } else { None }
     }

@@ -56,6 +56,8 @@ impl Printer<'_> {
                 Step::Alias(node) | Step::Call(node) | Step::While(node, _) | Step::Case(node, _) => {
                     self.node(&graph[*node])
                 }
+                Step::Start(node) => format!("start {}", self.node(&graph[*node])),
+                Step::Wait(node) => format!("wait {}", self.placed(&graph[*node].results)),
                 Step::Copy(copy) => self.copy(copy),
                 Step::Exit(goes_on) => format!("exit_unless {}", self.placed(&[*goes_on])),
             };
@@ -95,7 +97,7 @@ impl Printer<'_> {
             "{} = {}{} [{}] reads({}) fuses({})",
             self.placed(&nest.outputs),
             if nest.is_inline { "inline " } else { "" },
-            nest.root.name(),
+            nest.name(),
             listed(nest.loops.iter().map(each)),
             self.placed(&Vec::from_iter(nest.leaves.iter().map(|leaf| leaf.value))),
             listed(fused.map(|node| op_name(graph, node))),

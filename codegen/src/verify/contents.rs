@@ -2,7 +2,7 @@
 
 use super::{
     fault::{Fault, Result, require},
-    lifetimes, nests,
+    flight, lifetimes, nests,
 };
 use crate::{
     graph::{BlockId, Graph, Node, NodeId, Op, Value},
@@ -176,6 +176,7 @@ impl Machine<'_> {
     fn steps(&mut self, body: &Body, state: &[Value]) -> Result {
         let graph = self.graph;
         let at = |node: NodeId| move |fault: Fault| fault.at(graph, node);
+        flight::check(graph, body, |value| self.contents_of(value).value)?;
         for step in &body.steps {
             // A copy prepares the step that follows it, at the same time.
             match step {
@@ -190,7 +191,8 @@ impl Machine<'_> {
                     self.write(&graph[*node].results).map_err(at(*node))?
                 }
                 Step::Alias(node) => self.read([graph[*node].results[0]]).map_err(at(*node))?,
-                Step::Call(node) => self.call(&graph[*node]).map_err(at(*node))?,
+                Step::Call(node) | Step::Start(node) => self.call(&graph[*node]).map_err(at(*node))?,
+                Step::Wait(node) => self.read(step.uses(graph)).map_err(at(*node))?,
                 Step::While(node, body) => self.repeat(&graph[*node], body)?,
                 Step::Exit(goes_on) => self.read(state.iter().copied().chain([*goes_on]))?,
                 Step::Case(node, branches) => self.case(&graph[*node], branches)?,
@@ -205,6 +207,9 @@ impl Machine<'_> {
         let (graph, leaves) = (self.graph, nest.leaves.iter().map(|leaf| leaf.value));
         nests::check(graph, nest)?;
         self.read(leaves.clone())?;
+        if nest.is_border() {
+            self.read(nest.outputs.iter().copied())?;
+        }
         if let Some(update) = nest.update(graph) {
             self.pass_on(update.arrays, &nest.outputs)?;
         } else if nest.is_inline {

@@ -2,6 +2,7 @@
 
 use super::{verify_graph, verify_plan};
 use crate::{
+    analysis::Overlap,
     build::Builder,
     element::Element,
     graph::{BlockId, Graph, Node, Op, Type, Value},
@@ -36,7 +37,7 @@ fn assert_graph_fault((mut graph, function): (Graph, BlockId), damage: impl FnOn
 #[track_caller]
 fn assert_plan_fault((graph, function): (Graph, BlockId), damage: impl FnOnce(&Graph, &mut Plan), expected: &str) {
     let target = Target { cpu: "x86-64".into(), features: String::new() };
-    let mut plan = plan::plan(&graph, function, &Default::default(), &target);
+    let mut plan = plan::plan(&graph, function, &Default::default(), &target, Overlap::All);
     verify_plan(&graph, function, &plan).unwrap();
     damage(&graph, &mut plan);
     let fault = verify_plan(&graph, function, &plan).unwrap_err().to_string();

@@ -275,6 +275,17 @@ impl<'c> Op<'c> {
         users
     }
 
+    /// Of its first result.
+    pub fn only_user(self) -> Option<Self> {
+        // SAFETY: the result is live, and so are its users.
+        unsafe {
+            let first = sys::mlirValueGetFirstUse(self.result(0).to_raw());
+            let is_only =
+                !sys::mlirOpOperandIsNull(first) && sys::mlirOpOperandIsNull(sys::mlirOpOperandGetNextUse(first));
+            is_only.then(|| Self::from_raw(self.context, self.trash, sys::mlirOpOperandGetOwner(first)))
+        }
+    }
+
     pub fn find_all(self, name: &str) -> Vec<Self> {
         self.walk().filter(|op| op.is(name)).collect()
     }

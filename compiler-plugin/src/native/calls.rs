@@ -11,6 +11,7 @@ use manifest::{
     TensorType,
     native::{Transfer, Work},
 };
+use melior::ir::ValueLike;
 
 pub fn call(builder: &mut Builder, work: Work, operands: &[Parts], results: &[Described]) -> Vec<Parts> {
     let operands = Vec::from_iter(operands.iter().map(|parts| pack(builder, parts)));
@@ -40,7 +41,7 @@ pub fn foreign(builder: &mut Builder, op: Op, operands: &[Parts], results: &[Des
 
 pub fn placeholder(builder: &mut Builder, op: Op, operands: &[Parts], results: &[Described]) -> Option<Vec<Parts>> {
     let work = match Placeholder::of(op)? {
-        Placeholder::Exchange(exchange) => Work::Exchange(transfer(op, exchange)?),
+        Placeholder::Exchange(it) => return exchange(builder, op, transfer(op, it)?, operands, &results[0]),
         Placeholder::ReplicaId => Work::ReplicaId,
         Placeholder::PartitionId => Work::PartitionId,
         Placeholder::GroupSize { .. } => return None,
@@ -51,11 +52,25 @@ pub fn placeholder(builder: &mut Builder, op: Op, operands: &[Parts], results: &
     Some(call(builder, work, operands, results))
 }
 
+/// The placeholder's result is flat. The call's has the axes that its users see, so that it can be cut along those.
+fn exchange(
+    builder: &mut Builder,
+    op: Op,
+    transfer: Transfer,
+    operands: &[Parts],
+    flat: &Described,
+) -> Option<Vec<Parts>> {
+    let shaped = op.only_user().filter(|user| user.is("flow.tensor.reshape"));
+    let shaped = shaped.and_then(|user| Described::parse(&user.result(0).r#type().to_string(), &[]));
+    let parts = call(builder, Work::Exchange(transfer), operands, &[shaped.unwrap_or_else(|| flat.clone())]).pop()?;
+    Some(vec![parts.into_iter().map(|part| builder.reshape(part, &flat.part.shape)).collect()])
+}
+
 fn transfer(op: Op, exchange: Exchange) -> Option<Transfer> {
     let (sent, received) = (Shaped::of(op.operand(0)), Shaped::of(op.result(0)));
     let (scalar, lanes) = wire_scalar(&sent, exchange.unsigned)?;
     let (counts, operand) =
         ([sent.element_count()? * lanes, received.element_count()? * lanes], exchange.describe_operand(op));
     let Exchange { kind, grouping, reducer, route, .. } = exchange;
-    Some(Transfer { kind, grouping, reducer, scalar, counts, route, operand })
+    Some(Transfer { kind, grouping, reducer, scalar, counts, route, operand, is_conditional: false })
 }

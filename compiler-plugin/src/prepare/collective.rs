@@ -35,8 +35,7 @@ pub fn lower<'c>(communication: &Communication<'c>, manifest: &mut Manifest) -> 
             continue;
         }
         let mut exchange = Exchange::new(kind, manifest.intern(&communication.grouping));
-        let root =
-            matches!(exchange.kind, Kind::Broadcast | Kind::Reduce).then(|| root_position(builder, roots, index));
+        let root = exchange.kind.has_root().then(|| root_position(builder, roots, index));
         exchange.reducer = exchange.kind.reduces().then(|| fold::native_reducer(op, &result_type)).flatten();
         let has_elements = !result_type.shape.contains(&Some(0));
         replacements.push(if exchange.kind.reduces() && exchange.reducer.is_none() && has_elements {

@@ -31,6 +31,8 @@ pub struct Devices {
     /// In the whole job.
     pub count: usize,
     pub local: Range<usize>,
+    /// Whether shared memory carries every collective.
+    pub is_on_one_host: bool,
     /// The features of the CPU that the job's programs are for, once a program that processes share has shown them.
     cpu_features: OnceLock<Vec<String>>,
     /// Whether any but the main thread has made a call that other processes share.
@@ -57,6 +59,7 @@ impl Devices {
         Ok(Self {
             engine,
             profiler: Profiler::new(settings.profile.as_deref(), job, each)?,
+            is_on_one_host: queue.ranks.is_on_one_host(),
             settings,
             count,
             local: job.process() * each..(job.process() + 1) * each,

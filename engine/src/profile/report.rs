@@ -4,6 +4,7 @@ use hal::{Computation, Computations, Job, Limits, MAX_SPANS, Patience, Profile};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     ops::Add,
     path::Path,
@@ -61,10 +62,11 @@ fn write_trace(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
             let slice = json!({
                 "ph": "X", "cat": "collective", "name": event.name, "pid": rank, "tid": rank,
                 "ts": microseconds(event.start.duration_since(origin).unwrap_or_default()),
-                "dur": microseconds(event.waiting + event.moving),
+                "dur": microseconds(event.waiting + event.moving + event.hidden),
                 "args": {
                     "location": event.location, "bytes": event.bytes,
                     "waiting_us": microseconds(event.waiting), "moving_us": microseconds(event.moving),
+                    "hidden_us": microseconds(event.hidden),
                 },
             });
             write!(out, ",\n{slice}")?;
@@ -103,9 +105,39 @@ fn write_table(ranks: &[RankProfile], mut out: impl Write) -> io::Result<()> {
     if (traced as u64) < ranks[slowest].collectives.collectives {
         writeln!(out, "the trace has the first {traced} collectives of each rank")?;
     }
+    write_overlap(&ranks[slowest].collectives, &mut out)?;
     write_computations(&ranks[slowest], &mut out)?;
     write_projection(&ranks[slowest], &mut out)?;
     writeln!(out, "slowest: rank {slowest}")
+}
+
+/// Only if some collective has run beside the rank's computation.
+fn write_overlap(Profile { events, .. }: &Profile, mut out: impl Write) -> io::Result<()> {
+    #[derive(Default)]
+    struct Row {
+        runs: usize,
+        in_flight: Duration,
+        waited: Duration,
+    }
+    if events.iter().all(|event| event.hidden.is_zero()) {
+        return Ok(());
+    }
+    let mut rows = BTreeMap::<_, Row>::new();
+    for event in events {
+        let row = rows.entry((&event.name, event.bytes, &event.location)).or_default();
+        row.runs += 1;
+        row.in_flight += event.waiting + event.moving + event.hidden;
+        row.waited += event.waiting + event.moving;
+    }
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|(_, row)| std::cmp::Reverse((row.waited, row.in_flight)));
+    writeln!(out, "\nin_flight_ms  waited_ms      runs  the slowest rank's collectives")?;
+    for ((name, bytes, location), Row { runs, in_flight, waited }) in rows.into_iter().take(ROWS_SHOWN) {
+        let [in_flight, waited] = [in_flight, waited].map(|it| it.as_secs_f64() * 1e3);
+        let place = location.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
+        writeln!(out, "{in_flight:>12.3}  {waited:>9.3}  {runs:>8}  {name} of {bytes} bytes{place}")?;
+    }
+    Ok(())
 }
 
 fn write_computations(RankProfile { computations, busy, .. }: &RankProfile, mut out: impl Write) -> io::Result<()> {

@@ -150,7 +150,8 @@ def _find_or_compile(
                 return compile(dict.fromkeys(targets, False))
         return marshal.dumps(vars(compiled))
 
-    parts = [b"program", identity, which_op_has_which, repr((source.open_ports, is_eager, targets)).encode()]
+    choices = source.open_ports, is_eager, targets, _native.is_on_one_host()
+    parts = [b"program", identity, which_op_has_which, repr(choices).encode()]
     return dict(marshal.loads(_compiler.cached(name, parts if can_be_kept else None, lambda: compile(targets))))
 
 
@@ -164,7 +165,7 @@ def _make_module(compiled: Compiled, per_rank: Split, foreign_targets: dict[str,
         per_rank.ops = Ops(per_rank.module)
     finish(per_rank)
     _sub_byte.store_ports(per_rank.module)
-    compiled.vmfb = _compiler.run_compiler(_jaxlib.bytecode(per_rank.module), is_last_try=not compiled.direct_calls)
+    compiled.vmfb = _compiler.run_compiler(_jaxlib.bytecode(per_rank.module), is_last_try=not compiled.direct_calls, for_one_host=_native.is_on_one_host())
 
 
 def _usable_donations(donated: list[bool], arguments: list[Any], results: list[Any]) -> list[int]:

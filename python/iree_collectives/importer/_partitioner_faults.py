@@ -1,12 +1,14 @@
 """Rewrites what XLA's partitioner would get wrong. This has to come before it, so it cannot be the plugin's."""
 
+import functools
+import json
 import math
 import re
 from typing import Any
 
 import numpy as np
 
-from ._jaxlib import Ops, ir, stablehlo
+from ._jaxlib import Ops, ir, mesh_of, stablehlo
 
 _BARRIER = "stablehlo.optimization_barrier"
 _NEVER_UNREDUCED = {
@@ -17,7 +19,7 @@ _NEVER_UNREDUCED = {
 def avoid_partitioner_faults(ops: Ops) -> None:
     for op in ops.named("stablehlo.dynamic_update_slice"):
         _clamp_starts(op)
-    for op in ops.named("stablehlo.fft"):
+    for op in _left_to_the_partitioner(ops, "stablehlo.fft"):
         _transform_by_inverse(op)
     for op in ops.named("stablehlo.pad"):
         constraint, whole = _unreduced_constraint_on(op), _crop_after(op)
@@ -34,6 +36,27 @@ def avoid_partitioner_faults(ops: Ops) -> None:
         _tighten(op)
     for op in ops.named("sdy.sharding_constraint"):
         _reduce_first(op)
+
+
+def _left_to_the_partitioner(ops: Ops, name: str) -> list[Any]:
+    """The ops of that name, less those that only a `shard_map` over all axes reaches."""
+    if not ops.named(name):
+        return []
+    axes = {json.dumps(axis) for mesh in ops.named("sdy.mesh") for axis, _ in mesh_of(mesh)[0]}
+
+    def is_reached(op: Any) -> bool:
+        while op.name != "func.func":
+            if op.name == "sdy.manual_computation" and all(it in str(op.attributes["manual_axes"]) for it in axes):
+                return False
+            op = op.parent
+        return is_called(op.attributes["sym_name"].value)
+
+    @functools.cache
+    def is_called(function: str) -> bool:
+        calls = [it for it in ops.named("func.call") if it.attributes["callee"].value == function]
+        return not calls or any(map(is_reached, calls))
+
+    return list(filter(is_reached, ops.named(name)))
 
 
 def _unreduced_constraint_on(op: Any) -> Any:

@@ -65,6 +65,12 @@ pub fn pjrt_api(python: Python, compiler: Py<PyAny>) -> PyResult<Bound<PyAny>> {
     unsafe { Bound::from_owned_ptr_or_err(python, ffi::PyCapsule_New(api, c"pjrt_c_api".as_ptr(), None)) }
 }
 
+/// Whether the backend's ranks have started, and all share memory.
+#[pyfunction]
+pub fn is_on_one_host() -> bool {
+    Devices::running().is_some_and(|devices| devices.is_on_one_host)
+}
+
 #[pyfunction]
 pub fn leaves_eager_ops() -> PyResult<bool> {
     Ok(CompileSettings::from_environment().map_err(raised)?.leaves_eager_ops)

@@ -30,6 +30,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(backend::pjrt_api, module)?)?;
     module.add_function(wrap_pyfunction!(backend::ask_store, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::cached, module)?)?;
+    module.add_function(wrap_pyfunction!(backend::is_on_one_host, module)?)?;
     module.add_function(wrap_pyfunction!(backend::leaves_eager_ops, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::common_cpu, module)?)?;
     module.add_function(wrap_pyfunction!(compile_cache::cpu, module)?)?;

@@ -9,7 +9,7 @@ mod span;
 mod two_level;
 
 pub(crate) use {
-    call::Call,
+    call::{Attention, Call},
     interface::Backend,
     shm::SharedMemory,
     two_level::{Network, TwoLevel},

@@ -1,16 +1,18 @@
 //! A rank's handle on one group. Every collective passes through here, and is checked here.
 
 use crate::{
-    backend::{Backend, Call},
+    backend::{Attention, Backend, Call},
     job::{Activity, Job},
     memory::Pool,
-    model::{Error, Fingerprint, Group, Legend, Operation, Pattern, Profile, Rank, Recorder, Result},
-    system::lock,
+    model::{Error, Fingerprint, Group, Legend, Operation, Overlap, Pattern, Profile, Rank, Recorder, Result},
+    progress::Progress,
+    system::{interrupt::Interrupts, lock},
 };
 use manifest::Scalar;
 use std::{
     cell::Cell,
     collections::HashMap,
+    ptr, slice,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -20,6 +22,8 @@ use std::{
 
 /// How many completed collectives a message about a stuck rank lists.
 const RECENT: usize = 4;
+/// A smaller collective is over before another thread could have taken it.
+const FEWEST_BYTES_OVERLAPPED: usize = 16 << 10;
 
 /// One rank's end of a group. All of a rank's channels share one queue: its collectives run one at
 /// a time, and any two ranks must run those that they share in the same order.
@@ -30,11 +34,29 @@ pub struct Channel {
     membership: Arc<Membership>,
 }
 
+/// A collective that has been [started](Channel::start). Dropping it waits for it too.
+#[must_use]
+pub struct InFlight {
+    endpoint: Arc<Endpoint>,
+    count: u64,
+}
+
+/// Which of a rank's collectives leave its cores free while they run.
+#[derive(Clone)]
+pub(crate) struct Reach {
+    pub overlap: Overlap,
+    /// By rank, if there is a network.
+    pub hosts: Option<Arc<[usize]>>,
+    pub has_accelerator: bool,
+}
+
 /// What lasts as long as the rank.
 pub(crate) struct Endpoint {
     job: Job,
     pub activity: Arc<Activity>,
     pub pool: Pool,
+    reach: Reach,
+    progress: Progress,
     state: Mutex<State>,
 }
 
@@ -57,14 +79,44 @@ struct Role {
 struct Membership {
     group: Group,
     tag: u32,
+    /// Whether its collectives are mostly the work of a network or an accelerator.
+    is_remote: bool,
     /// Changed only under the endpoint's lock.
     sequence: AtomicU32,
 }
 
 impl Endpoint {
-    pub fn new(job: Job, activity: Arc<Activity>, pool: Pool, backend: Box<dyn Backend>) -> Arc<Self> {
+    pub fn new(job: Job, activity: Arc<Activity>, pool: Pool, reach: Reach, backend: Box<dyn Backend>) -> Arc<Self> {
         let state = Mutex::new(State { backend, recent: Default::default(), recorder: None });
-        Arc::new(Self { job, activity, pool, state })
+        Arc::new(Self { job, activity, pool, reach, progress: Progress::default(), state })
+    }
+
+    /// For the first `count` collectives that have been started.
+    fn wait(&self, count: u64) -> Result<()> {
+        let (watch, mut interrupts) = (self.job.watch(), Interrupts::since(Instant::now()));
+        // The job's failure ends the collective, whose buffers must last until then.
+        let outcome = self.progress.wait(count, || _ = watch.check_interrupt(&mut interrupts));
+        outcome.map_err(|error| watch.fail_with(error))
+    }
+}
+
+impl Reach {
+    fn is_remote(&self, members: &[Rank]) -> bool {
+        let spans = |hosts: &Arc<[usize]>| members.iter().any(|rank| hosts[rank.0] != hosts[members[0].0]);
+        self.has_accelerator || self.hosts.as_ref().is_some_and(spans)
+    }
+}
+
+impl InFlight {
+    /// Returns once it has ended, and with it all that were started before. An error has ended the job.
+    pub fn wait(self) -> Result<()> {
+        self.endpoint.wait(self.count)
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let _ = self.endpoint.wait(self.count);
     }
 }
 
@@ -77,7 +129,12 @@ impl Channel {
         let (tag, members) = role.legend.remember(members);
         let join = |members: &Arc<[Rank]>| {
             let group = Group::new(members.clone(), endpoint.activity.rank);
-            Arc::new(Membership { group, tag, sequence: AtomicU32::new(0) })
+            Arc::new(Membership {
+                group,
+                tag,
+                is_remote: endpoint.reach.is_remote(members),
+                sequence: AtomicU32::new(0),
+            })
         };
         let membership = lock(&role.memberships).entry(members).or_insert_with_key(join).clone();
         Self { endpoint, role, membership }
@@ -114,6 +171,41 @@ impl Channel {
     /// Runs a collective. The buffers may be longer than it needs. An error ends the job.
     pub fn run(&self, operation: &Operation, send: &[u8], recv: &mut [u8]) -> Result<()> {
         self.run_or_fail(operation, 0, send, recv)
+    }
+
+    /// Begins a collective, after those that have been begun already. Peers may run it in either way.
+    ///
+    /// # Safety
+    /// Until the value that this gives has been dropped, both buffers must last, nothing may write to `send`, and
+    /// nothing may use `recv`.
+    pub unsafe fn start(&self, operation: &Operation, send: &[u8], recv: &mut [u8]) -> Result<InFlight> {
+        self.job().watch().check()?;
+        let (channel, operation) = (self.clone(), *operation);
+        let send = (send.as_ptr().expose_provenance(), send.len());
+        let recv = (recv.as_mut_ptr().expose_provenance(), recv.len());
+        let count = self.endpoint.progress.start(Box::new(move |attention| {
+            // SAFETY: guaranteed by the caller.
+            let (send, recv) = unsafe {
+                (
+                    slice::from_raw_parts(ptr::with_exposed_provenance(send.0), send.1),
+                    slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(recv.0), recv.1),
+                )
+            };
+            let outcome = channel.run_checked(&operation, 0, send, recv, attention);
+            outcome.map_err(|error| channel.job().watch().fail_with(error))
+        }));
+        Ok(InFlight { endpoint: self.endpoint.clone(), count })
+    }
+
+    /// Whether a rank that has other work gains by [starting](Self::start) this. Within a host, a collective is all
+    /// work for the same cores. Behind others, a blocking call would have to wait for those.
+    pub fn gains_by_starting(&self, operation: &Operation) -> bool {
+        let is_long = || self.membership.is_remote && operation.bytes() >= FEWEST_BYTES_OVERLAPPED;
+        match self.endpoint.reach.overlap {
+            Overlap::Auto => is_long() || self.endpoint.progress.is_busy(),
+            Overlap::Off => false,
+            Overlap::Always => true,
+        }
     }
 
     /// As [`Self::run`], for the runtime's own bytes. No profile has it, and no accelerator.
@@ -177,11 +269,21 @@ impl Channel {
     }
 
     fn run_or_fail(&self, operation: &Operation, flags: u8, send: &[u8], recv: &mut [u8]) -> Result<()> {
-        self.run_checked(operation, flags, send, recv).map_err(|error| self.job().watch().fail_with(error))
+        if self.endpoint.progress.is_busy() {
+            self.endpoint.wait(self.endpoint.progress.started())?;
+        }
+        self.run_checked(operation, flags, send, recv, None).map_err(|error| self.job().watch().fail_with(error))
     }
 
-    fn run_checked(&self, operation: &Operation, flags: u8, send: &[u8], recv: &mut [u8]) -> Result<()> {
-        let (Endpoint { job, activity, state, .. }, Membership { group, tag, sequence }) =
+    fn run_checked(
+        &self,
+        operation: &Operation,
+        flags: u8,
+        send: &[u8],
+        recv: &mut [u8],
+        attention: Option<&Attention>,
+    ) -> Result<()> {
+        let (Endpoint { job, activity, state, .. }, Membership { group, tag, sequence, .. }) =
             (&*self.endpoint, &*self.membership);
         job.watch().check()?;
         let (send_bytes, recv_bytes) = operation.checked_lengths(group)?;
@@ -211,6 +313,7 @@ impl Channel {
             shares_cores: self.role.cores == 0,
             recent: &state.recent,
             waited,
+            attention,
         };
 
         let send = &send[..send_bytes];
@@ -231,7 +334,10 @@ impl Channel {
             state.recent[RECENT - 1] = fingerprint;
         }
         if let Some((recorder, (start, waited))) = state.recorder.as_mut().zip(profiled) {
-            recorder.record(fingerprint, start, waited.get());
+            match attention {
+                Some(attention) => recorder.record_in_flight(fingerprint, start, attention.since()),
+                None => recorder.record(fingerprint, start, waited.get()),
+            }
         }
         Ok(())
     }

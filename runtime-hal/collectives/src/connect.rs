@@ -11,10 +11,10 @@ pub use census::MAX_RANKS_PER_HOST;
 
 use crate::{
     backend::{Backend, Network, SharedMemory, TwoLevel, gcl},
-    channel::{Channel, Endpoint},
+    channel::{Channel, Endpoint, Reach},
     job::{Activity, Job},
     memory::{CROWDED_INLINE_BYTES, INLINE_BYTES, Pool, Segment},
-    model::{BackendChoice, Catalog, Error, Patience, Rank, Result, Timeout},
+    model::{BackendChoice, Catalog, Error, Overlap, Patience, Rank, Result, Timeout},
 };
 use census::{Census, Introduction};
 use manifest::Manifest;
@@ -64,6 +64,7 @@ impl Crew {
             BackendChoice::Mpi => Some((0..ranks).collect()),
             _ => census.spans_hosts().then(|| census.hosts.clone()),
         };
+        let reach = Reach { overlap: Overlap::from_environment()?, hosts: hosts.clone(), has_accelerator: uses_ipus };
         let switchboard = hosts.is_some().then(|| job.open_switchboard(census.local.len())).transpose()?.flatten();
         // A simulation stands for hosts with a core for each rank.
         let lanes = if job.is_simulated() { ranks } else { census.fewest_cores };
@@ -74,7 +75,7 @@ impl Crew {
         job.watch().pools.get_or_init(|| pools.clone());
         for (activity, pool) in activities.into_iter().zip(pools) {
             let backend = crew.backend_for(activity.rank, &segment, &pool, network.clone());
-            crew.endpoints.push(Endpoint::new(job.clone(), activity, pool, backend));
+            crew.endpoints.push(Endpoint::new(job.clone(), activity, pool, reach.clone(), backend));
         }
         Ok(crew)
     }
@@ -150,6 +151,11 @@ impl Crew {
     /// The first process that can reach `process`'s pools.
     pub fn host_of(&self, process: usize) -> usize {
         self.census.hosts[process * self.census.local.len()]
+    }
+
+    /// Whether shared memory carries every collective.
+    pub fn is_on_one_host(&self) -> bool {
+        !self.census.spans_hosts() && !matches!(self.census.backend, BackendChoice::Mpi | BackendChoice::Gcl)
     }
 
     pub fn pool(&self, rank: Rank) -> Result<&Pool> {

@@ -11,6 +11,7 @@
 //!   the backends. The checks cannot be turned off.
 //! - A reduction is a left fold in the group's order, and across hosts a left fold of the hosts'
 //!   folds. So its bits depend on the group and its placement, never on size or timing.
+//! - A collective that is [started](Channel::start) is the same blocking call, on a thread that naps between polls.
 //! - Any failure ends the whole job, with one message. There is no recovery: a peer may have been
 //!   left in the middle of a collective.
 
@@ -27,11 +28,13 @@ mod job;
 
 mod backend;
 
+mod progress;
+
 mod channel;
 
 mod connect;
 
-pub use channel::Channel;
+pub use channel::{Channel, InFlight};
 pub use connect::{Crew, MAX_RANKS_PER_HOST};
 pub use job::{Job, Rendezvous, StoreRequest, launched_process};
 pub use manifest::{Reducer, Scalar};

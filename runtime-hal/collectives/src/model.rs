@@ -18,7 +18,7 @@ pub(crate) use group::{Group, name_each};
 pub use group::{Rank, StridedGroups};
 pub use operation::{Operation, Pattern};
 pub(crate) use operation::{slice_of, steps_of};
-pub use options::{BackendChoice, JobOptions, Patience};
+pub use options::{BackendChoice, JobOptions, Overlap, Patience};
 pub(crate) use profile::Recorder;
 pub use profile::{Event, Profile};
 pub use setting::Setting;

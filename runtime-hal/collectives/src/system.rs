@@ -33,3 +33,21 @@ pub fn has_ended(process: u32) -> bool {
         Err(error) => matches!(error, procfs::ProcError::NotFound(_)),
     }
 }
+
+/// For a thread that naps beside one that computes. Linux 6.12 and later then let it have the core as soon as it wakes.
+pub fn wake_promptly() {
+    const SHORTEST_SLICE_NANOSECONDS: u64 = 100_000;
+    const KEEP_POLICY: u64 = libc::SCHED_FLAG_KEEP_POLICY as u64;
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: 0,
+        sched_flags: KEEP_POLICY,
+        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
+        sched_priority: 0,
+        sched_runtime: SHORTEST_SLICE_NANOSECONDS,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the call only reads the attributes. A refusal leaves the thread as it is.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+}

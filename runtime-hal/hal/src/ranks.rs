@@ -76,6 +76,11 @@ impl Ranks {
         self.0.crew.job()
     }
 
+    /// Whether shared memory carries every collective.
+    pub fn is_on_one_host(&self) -> bool {
+        self.0.crew.is_on_one_host()
+    }
+
     /// The number of ranks in the whole job.
     pub fn count(&self) -> usize {
         self.0.crew.ranks()

@@ -3,7 +3,11 @@
 use anyhow::{Result, ensure};
 use clap::Parser;
 use collectives::{BackendChoice, Channel, Operation, Pattern, Reducer, Scalar};
-use iree_collectives_tests::{draw::draw_groups, on_every_rank::on_every_rank, this_process::memory_kib};
+use iree_collectives_tests::{
+    draw::draw_groups,
+    on_every_rank::{on_every_rank, run_either_way},
+    this_process::memory_kib,
+};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{thread, time::Duration};
 
@@ -130,7 +134,9 @@ fn check(channel: &Channel, members: &[usize], number: u32, part: usize, kind: u
         .enumerate()
         .for_each(|(offset, bytes)| bytes.copy_from_slice(&value(me, offset).to_ne_bytes()));
     result.fill(0);
-    channel.run(&Operation { pattern, scalar: Scalar::U32, count: received }, &operand, &mut result)?;
+    let (operation, is_started) =
+        (Operation { pattern, scalar: Scalar::U32, count: received }, value(me, 0) >> 29 == 0);
+    run_either_way(channel, is_started, &operation, &operand, &mut result)?;
     let is_right = result.chunks(4).enumerate().all(|(offset, bytes)| bytes == expected(offset).to_ne_bytes());
     ensure!(
         is_right,

@@ -3,11 +3,13 @@
 use crate::{
     job::{Absent, Activity, Medium, Watch},
     model::{Error, Fingerprint, Rank, Result},
-    system::interrupt::Interrupts,
+    system::{interrupt::Interrupts, lock},
 };
 use std::{
     cell::Cell,
-    hint, thread,
+    hint,
+    sync::Mutex,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -18,6 +20,23 @@ const YIELD: Duration = Duration::from_millis(1);
 /// After this long, the monitor is told of the wait.
 const REPORT: Duration = Duration::from_millis(20);
 const POLLS_PER_CLOCK_READ: u32 = 32;
+/// While the rank computes, the naps between polls grow from the first of these to the second. A poll costs about 10 µs.
+const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_micros(400)];
+
+/// Since when the rank has been waiting for a collective that another thread runs, if it is.
+#[derive(Default)]
+pub(crate) struct Attention(Mutex<Option<Instant>>);
+
+impl Attention {
+    pub fn set(&self, is_waiting: bool) {
+        let mut since = lock(&self.0);
+        *since = is_waiting.then(|| since.unwrap_or_else(Instant::now));
+    }
+
+    pub fn since(&self) -> Option<Instant> {
+        *lock(&self.0)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
@@ -33,6 +52,8 @@ pub(crate) struct Call<'a> {
     pub recent: &'a [Fingerprint],
     /// Adds up the time spent waiting, when there is a profile.
     pub waited: Option<&'a Cell<Duration>>,
+    /// If this is not the rank's own thread.
+    pub attention: Option<&'a Attention>,
 }
 
 /// Messages that have yet to arrive or leave.
@@ -76,6 +97,11 @@ impl Call<'_> {
     /// Spins, then yields, then sleeps, until the messages are through or the job has failed.
     #[inline]
     pub fn wait(&self, awaited: &mut impl Awaited) -> Result<()> {
+        if let Some(attention) = self.attention
+            && self.wait_beside_the_rank(awaited, attention)?
+        {
+            return Ok(());
+        }
         let profiled = self.waited.map(|waited| (waited, Instant::now()));
         let is_done = self.spin(awaited)?;
         awaited.wake_peers();
@@ -84,6 +110,19 @@ impl Call<'_> {
             waited.set(waited.get() + start.elapsed());
         }
         outcome
+    }
+
+    /// Leaves the core to the rank, until that waits too. The rank is not blocked so far, so the monitor is told nothing.
+    fn wait_beside_the_rank(&self, awaited: &mut impl Awaited, attention: &Attention) -> Result<bool> {
+        let (start, mut is_done) = (Instant::now(), awaited.is_done()?);
+        awaited.wake_peers();
+        while !is_done && attention.since().is_none() {
+            self.watch.check()?;
+            thread::park_timeout((start.elapsed() / 4).clamp(NAPS[0], NAPS[1]));
+            // MPI may take one poll to read a message, and another to answer it or to say so.
+            is_done = awaited.is_done()? || awaited.is_done()?;
+        }
+        Ok(is_done)
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use super::{
     error::{Error, Result},
+    setting::Setting,
     timeout::Timeout,
 };
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,24 @@ pub enum Patience {
     UntilTimeout,
     /// For processes that may have much more work to do than this one.
     WhileAlive,
+}
+
+/// Which collectives run beside the rank's computation, if the program allows it.
+#[derive(Clone, Copy)]
+pub enum Overlap {
+    Auto,
+    Off,
+    Always,
+}
+
+impl Overlap {
+    pub fn from_environment() -> Result<Self> {
+        Ok(match Setting("OVERLAP").choose(&["auto", "off", "always"])? {
+            "auto" => Self::Auto,
+            "off" => Self::Off,
+            _ => Self::Always,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

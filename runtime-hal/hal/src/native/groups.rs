@@ -1,7 +1,7 @@
 //! One rank's channels and peers in a native module.
 
 use crate::error::{Error, Result};
-use collectives::{Channel, Operation, Pattern};
+use collectives::{Channel, InFlight, Operation, Pattern};
 use manifest::{
     Grouping, Kind, Manifest, ProcessGrid,
     native::{Route, Transfer},
@@ -54,14 +54,17 @@ impl Groups {
     }
 
     /// A rank that gets nothing gets zeros.
-    pub fn exchange(
+    ///
+    /// # Safety
+    /// If it `may_overlap`, the buffers must be as [`Channel::start`] asks.
+    pub unsafe fn exchange(
         &self,
         transfer: &Transfer,
         root: Option<i32>,
         location: &str,
-        send: &[u8],
-        recv: &mut [u8],
-    ) -> Result<()> {
+        (send, recv): (&[u8], &mut [u8]),
+        may_overlap: bool,
+    ) -> Result<Option<InFlight>> {
         let (channel, is_member) = &self.channels[transfer.grouping];
         let root = root.map(|root| self.checked_root(transfer.grouping, root, location)).transpose()?.flatten();
         if transfer.kind == Kind::Reduce {
@@ -73,12 +76,16 @@ impl Groups {
         };
         let pattern = pattern.ok_or_else(|| Error::Module("the module has a reduction without a reducer".into()))?;
         let operation = Operation { pattern, scalar: transfer.scalar, count: transfer.counts[1] };
+        if may_overlap && *is_member && channel.gains_by_starting(&operation) {
+            // SAFETY: guaranteed by the caller.
+            return Ok(Some(unsafe { channel.start(&operation, send, recv)? }));
+        }
         // One that is left out takes part alone, since GCL needs every rank.
         channel.run(&operation, send, recv)?;
         if !is_member {
             recv.fill(0);
         }
-        Ok(())
+        Ok(None)
     }
 
     fn peers(&self, route: &Route) -> Pattern {

@@ -19,7 +19,7 @@ use manifest::{
     Manifest,
     native::{Native, SLACK_BYTES, Site, Storage, Work, slot},
 };
-use std::{cell::Cell, rc::Rc, sync::Arc};
+use std::{cell::Cell, collections::VecDeque, rc::Rc, sync::Arc};
 use subnormals::flushing_subnormals;
 use workers::{Projection, ThreadPool, Workers};
 
@@ -100,10 +100,12 @@ impl Instance {
         let mut fresh = function.results.iter().map(allocate).collect::<Result<Vec<_>>>()?;
 
         let constants = code.constants().expose_provenance();
+        let (declared_streams, in_flight) = (&manifest.streams, VecDeque::new());
+        // It is dropped before the memory above, and waits for what a failure has left in flight.
         let mut services = Services {
             shared: Shared { sites: &native.sites, kernels: &self.kernels, constants, pool, job },
             workers: self.workers(),
-            outside: Some(Outside { groups: &self.groups, declared_streams: &manifest.streams, streams }),
+            outside: Some(Outside { groups: &self.groups, declared_streams, streams, in_flight }),
             timing: self.timing(),
             failure: None,
         };

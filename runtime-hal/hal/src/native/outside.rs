@@ -5,11 +5,13 @@ use crate::{
     error::{Error, Result},
     host_streams::{ForeignCall, HostStreams, StreamError},
 };
+use collectives::InFlight;
 use manifest::{
     Stream,
-    native::{Site, Work},
+    native::{Site, Transfer, Work},
 };
 use std::{
+    collections::VecDeque,
     ptr,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -20,6 +22,8 @@ pub struct Outside<'a> {
     pub groups: &'a Groups,
     pub declared_streams: &'a [Stream],
     pub streams: &'a mut dyn HostStreams,
+    /// For each start that has had no wait, oldest first. `None` if it ended at once.
+    pub in_flight: VecDeque<Option<InFlight>>,
 }
 
 /// A key for a counter-based generator, which no other call or rank has, and its first count.
@@ -41,7 +45,6 @@ impl Outside<'_> {
         let (groups, failed) = (self.groups, |error: StreamError| Error::Runtime(error.to_string()));
         // SAFETY: each arm takes the references that its work lists, with the sizes that the compiler planned.
         unsafe {
-            let root = |index| i32::from_ne_bytes(tensors.read(index, 4).try_into().expect("it has four"));
             match *work {
                 Work::Foreign { call: number, .. } => {
                     let grid = [groups.grid.replicas, groups.grid.partitions];
@@ -49,13 +52,12 @@ impl Outside<'_> {
                     let (place, workers) = ([groups.replica(), groups.partition()], workers.count());
                     self.streams.call_foreign(ForeignCall { number, address, place, grid, workers }).map_err(failed)?;
                 }
-                Work::Exchange(ref transfer) => {
-                    let has_root = matches!(transfer.kind, manifest::Kind::Broadcast | manifest::Kind::Reduce);
-                    let [sent, received] = transfer.counts.map(|count| count * transfer.scalar.bytes());
-                    let result = if has_root { 2 } else { 1 };
-                    let (send, recv) = (tensors.read(0, sent), tensors.bytes(result, received));
-                    groups.exchange(transfer, has_root.then(|| root(1)), location, send, recv)?;
+                Work::Exchange(ref transfer) => _ = self.exchange(transfer, location, tensors, false)?,
+                Work::Start(ref transfer) => {
+                    let started = self.exchange(transfer, location, tensors, true)?;
+                    self.in_flight.push_back(started);
                 }
+                Work::Wait => self.in_flight.pop_front().flatten().map_or(Ok(()), InFlight::wait)?,
                 Work::ReplicaId => tensors.bytes(0, 4).copy_from_slice(&(groups.replica() as u32).to_ne_bytes()),
                 Work::PartitionId => tensors.bytes(0, 4).copy_from_slice(&(groups.partition() as u32).to_ne_bytes()),
                 Work::Seed => {
@@ -63,7 +65,7 @@ impl Outside<'_> {
                     tensors.bytes(0, size_of_val(&seed)).copy_from_slice(seed.map(u64::to_ne_bytes).as_flattened());
                 }
                 Work::IsRoot { grouping } => {
-                    tensors.bytes(1, 1)[0] = groups.is_root(grouping, root(0), location)?.into()
+                    tensors.bytes(1, 1)[0] = groups.is_root(grouping, root(tensors, 0), location)?.into()
                 }
                 Work::Read { stream } => {
                     let transfer = tensors.bytes(0, self.declared_streams[stream].tensor.bytes());
@@ -78,4 +80,34 @@ impl Outside<'_> {
         }
         Ok(())
     }
+
+    /// # Safety
+    /// As for [`Self::work`]. What this gives must be dropped before the call's memory is freed.
+    unsafe fn exchange(
+        &self,
+        transfer: &Transfer,
+        location: &str,
+        tensors: References,
+        may_overlap: bool,
+    ) -> Result<Option<InFlight>> {
+        let [sent, received] = transfer.counts.map(|count| count * transfer.scalar.bytes());
+        let is_needed = 1 + usize::from(transfer.kind.has_root());
+        let result = is_needed + usize::from(transfer.is_conditional);
+        // SAFETY: guaranteed by the caller.
+        unsafe {
+            if transfer.is_conditional && tensors.read(is_needed, 1) == [0] {
+                return Ok(None);
+            }
+            let buffers = (tensors.read(0, sent), tensors.bytes(result, received));
+            let root = transfer.kind.has_root().then(|| root(tensors, 1));
+            self.groups.exchange(transfer, root, location, buffers, may_overlap)
+        }
+    }
+}
+
+/// # Safety
+/// There must be an `i32` at that reference.
+unsafe fn root(tensors: References, index: usize) -> i32 {
+    // SAFETY: guaranteed by the caller.
+    i32::from_ne_bytes(unsafe { tensors.read(index, 4) }.try_into().expect("it has four"))
 }
