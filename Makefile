@@ -38,7 +38,7 @@ LOCAL_MPI := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_
 SETTLE_EERIE := find $(OUT)/build/eerie-sys-* -maxdepth 1 -name output ! -exec test -e {}.settled \; \
 	-exec touch {} {}.settled \;
 
-.PHONY: build binaries demo test test-jaxes test-newest-jax test-linked test-mpis test-slurm test-wheel test-gcl gcl lint bench dist soak property primitives primitives-compile test-iree-pipeline test-cures test-jax-suite clean
+.PHONY: build binaries demo test test-jaxes test-newest-jax test-linked test-mpis test-slurm test-wheel test-gcl gcl lint bench dist soak property primitives primitives-compile test-iree-pipeline test-overlap test-cures test-jax-suite clean
 .NOTPARALLEL:
 
 build: $(VENV)/ready binaries
@@ -141,7 +141,7 @@ test-wheel: dist $(PYPI_MPIS:%=target/%/ready)
 	$(END_TO_END) -- --ignored --test-threads=1 installing::pip
 
 # PLOT=1 redraws docs/all_reduce.svg. SECTIONS picks some of:
-# models loops ops backend scaling workers shares all-reduce collectives types calls programs crowded hosts shaped counts
+# models loops ops backend scaling workers shares all-reduce collectives types calls programs crowded hosts shaped overlap counts
 bench: build target/mpich/ready $(if $(NEWER_PYTHON),$(NEWEST_JAX)/installed)
 	$(if $(NEWER_PYTHON),BENCH_PYTHON=$(CURDIR)/$(NEWEST_JAX)/bin/python) $(OUT)/iree-collectives-bench run $(SECTIONS) $(if $(PLOT),--plot)
 
@@ -159,6 +159,11 @@ primitives-compile: build
 # The op tests on IREE's own pipeline, which otherwise gets only the modules that cannot be native.
 test-iree-pipeline: build
 	IREE_COLLECTIVES_CODEGEN=iree $(PYTEST) python/tests/ops --ignore python/tests/ops/test_accuracy.py --ignore python/tests/ops/test_native_code.py
+
+# With every collective in flight, on any backend and at any size.
+test-overlap: build target/double/$(GCL_BRIDGE)
+	IREE_COLLECTIVES_OVERLAP=always $(END_TO_END) -- checkpoints:: control_flow:: faults:: gcl:: hosts:: programs:: property::
+	IREE_COLLECTIVES_OVERLAP=always $(PYTEST) python/tests/ops/test_random_programs.py -k 'resident or on_the_backend'
 
 test-cures: build
 	$(PYTEST) python/tests/cures_are_needed.py

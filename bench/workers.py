@@ -1,6 +1,5 @@
 """Gives what more cores gain a program on one device: really, on this machine's, and as a projection for 64."""
 
-import json
 import os
 import re
 import statistics
@@ -14,7 +13,6 @@ PROJECTED_WORKERS = 64
 
 
 def projected_ms(name: str) -> float:
-    """The pieces in turn may take longer than the whole op would, so this is no gain yet."""
     with tempfile.TemporaryDirectory() as folder:
         variables = {
             "JAX_PLATFORMS": "iree_collectives",
@@ -24,8 +22,7 @@ def projected_ms(name: str) -> float:
         }
         command = [sys.executable, scaling.__file__, "--measure", name]
         done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=True)
-    busy = float(re.findall(r"projected workers busy: ([\d.]+)", done.stderr)[0])
-    return float(json.loads(done.stdout)[0]["ms"]) / busy
+    return float(re.findall(r"in its fastest call: ([\d.]+)", done.stderr)[0])
 
 
 def main(names: list[str]) -> None:

@@ -9,6 +9,7 @@ mod counts;
 mod hosts;
 mod limits;
 mod measure;
+mod overlap;
 mod pages;
 mod programs;
 mod report;

@@ -3,7 +3,7 @@
 use crate::{
     chart, counts, hosts,
     measure::Case,
-    programs, report, shares,
+    overlap, programs, report, shares,
     trials::{Entrant::*, Setting},
 };
 use anyhow::{Result, ensure};
@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use collectives::Scalar;
 use iree_collectives_tests::sandbox::{Sandbox, installed, repository};
 use manifest::Kind;
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Section {
@@ -30,6 +30,7 @@ pub enum Section {
     Crowded,
     Hosts,
     Shaped,
+    Overlap,
     Counts,
 }
 
@@ -56,9 +57,12 @@ pub fn run(sections: &[Section], plots: bool) -> Result<()> {
 }
 
 /// `make bench` names a Python that has the newest JAX, where there can be one.
+fn python() -> PathBuf {
+    std::env::var_os("BENCH_PYTHON").map_or_else(|| installed("python"), Into::into)
+}
+
 fn run_script(path: &str, sandbox: &Sandbox) -> Result<()> {
-    let python = std::env::var_os("BENCH_PYTHON").map_or_else(|| installed("python"), Into::into);
-    ensure!(sandbox.command(python).arg(repository().join(path)).status()?.success(), "{path} failed");
+    ensure!(sandbox.command(python()).arg(repository().join(path)).status()?.success(), "{path} failed");
     Ok(())
 }
 
@@ -105,6 +109,7 @@ fn run_section(section: Section, sandbox: &Sandbox, plots: bool) -> Result<()> {
         }
         Section::Hosts => hosts::run(sandbox, None)?,
         Section::Shaped => hosts::run(sandbox, Some(hosts::GIGABIT))?,
+        Section::Overlap => overlap::run(sandbox, &python())?,
         Section::Counts => counts::run_all(sandbox)?,
     }
     Ok(())

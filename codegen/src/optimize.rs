@@ -7,6 +7,8 @@ mod contract;
 mod order;
 mod rebuild;
 
+mod scatters;
+
 use crate::{build::Builder, graph::BlockId, target::Target};
 
 pub struct Pass {
@@ -39,5 +41,9 @@ pub const AFTER_PIECES: [Pass; 2] =
 pub const AFTER_TILES: [Pass; 2] =
     [Pass { name: "simplify-tiled", run: rebuild::rebuild }, Pass { name: "sweep-tiled", run: liveness::sweep }];
 
-/// Last, since a dead reader must not count.
-pub const LATE: [Pass; 1] = [Pass { name: "readers-first", run: order::put_readers_first }];
+pub const LATE: [Pass; 2] = [
+    // Tiles may have taken some of them.
+    Pass { name: "scatters", run: scatters::call_the_runtime },
+    // Last, since a dead reader must not count.
+    Pass { name: "readers-first", run: order::put_readers_first },
+];

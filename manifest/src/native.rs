@@ -108,7 +108,6 @@ pub enum Work {
     /// `(operands…, results…)`, whose shapes are all static.
     Kernel(KernelCall),
     /// `(operands…, results…)`: the one of this number, among the calls that the host has bound to libraries' functions.
-    /// An alias is an operand's position, and that of the result that it may be in the place of.
     Foreign {
         call: usize,
         name: String,
@@ -117,6 +116,13 @@ pub enum Work {
     },
     /// `(operands…, results…)`, and the function in the place of a nest.
     Tiles(Tiles),
+    /// `(array, offsets: i32, terms, result)` adds each term, in order, to the element at its offset, unless that is
+    /// negative. The result may be in the array's place. Integers are given as signed ones.
+    ScatterSum {
+        scalar: Scalar,
+        elements: usize,
+        terms: usize,
+    },
     /// `(source, target)`
     Copy {
         bytes: usize,
@@ -219,6 +225,17 @@ pub enum Portion {
     Members { rows: usize, bytes: usize },
     /// The tensor is `[tiles, bytes]`.
     Partial { bytes: usize },
+}
+
+impl Work {
+    /// Each is an operand's position, and that of the result that it may be in the place of.
+    pub fn aliases(&self) -> &[[usize; 2]] {
+        match self {
+            Self::Foreign { aliases, .. } => aliases,
+            Self::ScatterSum { .. } => &[[0, 0]],
+            _ => &[],
+        }
+    }
 }
 
 impl Tiles {

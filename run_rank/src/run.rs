@@ -83,6 +83,7 @@ pub fn run(job: &Job, options: &Options, preemption: &Arc<Preemption>) -> Result
     if let Some(path) = &options.profile {
         let recorded = program.run(|rank| anyhow::Ok((rank.finish_profile(), rank.finish_timing_computations())))?;
         let profile = |((collectives, computations), times): (_, Vec<Duration>)| RankProfile {
+            fastest_call: None,
             collectives,
             computations,
             busy: times.iter().sum(),

@@ -42,7 +42,7 @@ fn deal(cores: Cores, hosts: usize) -> Vec<String> {
     all.chunks(each).cycle().take(hosts).map(|share| share.join(",")).collect()
 }
 
-fn address(host: usize) -> String {
+pub fn address(host: usize) -> String {
     format!("10.77.0.{}", host + 1)
 }
 

@@ -1,7 +1,6 @@
 //! Finds the arrays that nodes would like to overwrite.
 
 use crate::graph::{BlockId, Graph, Node, Op, Value};
-use manifest::native::Work;
 use rustc_hash::FxHashMap;
 
 /// By result, the array whose place it would take.
@@ -22,9 +21,9 @@ impl Overwrites {
                 (Op::Update { .. } | Op::While(_), _) => {
                     found.0.extend(node.results.iter().copied().zip(node.operands.iter().copied()));
                 }
-                (_, Some(Work::Foreign { aliases, .. })) => {
+                (_, Some(work)) => {
                     found.0.extend(
-                        aliases.iter().map(|[operand, result]| (node.results[*result], node.operands[*operand])),
+                        work.aliases().iter().map(|[operand, result]| (node.results[*result], node.operands[*operand])),
                     );
                 }
                 (Op::Case(branches), _) => {

@@ -8,7 +8,10 @@ use super::{
     facts::in_one_step,
     region::Region,
 };
-use crate::graph::{NodeId, Op, Value};
+use crate::{
+    analysis::as_scatter_sum,
+    graph::{NodeId, Op, Value},
+};
 use manifest::Kernel;
 use rustc_hash::FxHashSet;
 
@@ -166,7 +169,7 @@ impl Costs {
             (Op::Reduce { .. }, _) => operand(0),
             (Op::Take(_), _) => result.times(steps::GATHERED),
             (Op::Update { strides, is_disjoint, .. }, _) => {
-                is_serial = !is_disjoint;
+                is_serial = !is_disjoint && as_scatter_sum(graph, &node).is_none();
                 let has_runs = strides.last().is_some_and(|stride| *stride == 1);
                 operand(node.results.len()).times(if has_runs { steps::GATHERED } else { steps::SCATTERED })
             }

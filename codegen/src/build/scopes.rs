@@ -100,9 +100,11 @@ impl Builder {
 
     pub fn call(&mut self, work: Work, operands: &[Value], results: &[Type]) -> Vec<Value> {
         let is_pure = matches!(work, Work::Kernel(_) | Work::ReplicaId | Work::PartitionId);
+        let mut operands = operands.to_vec();
+        work.aliases().iter().for_each(|[operand, _]| operands[*operand] = self.private(operands[*operand]));
         self.graph.calls.push(work);
         let op = Op::Call(self.graph.calls.len() - 1);
-        if is_pure { self.pure_results(op, operands, results) } else { self.pinned(op, operands, results) }
+        if is_pure { self.pure_results(op, &operands, results) } else { self.pinned(op, &operands, results) }
     }
 
     pub(crate) fn pure(&mut self, op: Op, operands: &[Value], result: Type) -> Value {

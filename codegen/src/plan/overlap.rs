@@ -49,6 +49,7 @@ struct Memory {
 
 struct Scheduler<'a> {
     graph: &'a Graph,
+    overlap: Overlap,
     entries: Vec<Entry>,
     makers: FxHashMap<Value, usize>,
     owners: FxHashMap<Value, Value>,
@@ -86,7 +87,7 @@ pub fn overlap_collectives(graph: &Graph, body: &mut Body, yields: &[Value], ove
             _ => {
                 if stretch.iter().any(is_worth_it) {
                     let outlasts = |value| last_uses.get(&value).is_some_and(|last| *last >= end);
-                    stretch = Scheduler::new(graph, stretch, outlasts).run();
+                    stretch = Scheduler::new(graph, overlap, stretch, outlasts).run();
                 }
                 body.steps.extend(stretch.drain(..).chain(step));
             }
@@ -108,11 +109,24 @@ fn keeps_its_place(graph: &Graph, step: &Step) -> bool {
 }
 
 impl<'a> Scheduler<'a> {
-    fn new(graph: &'a Graph, steps: Vec<Step>, outlasts: impl Fn(Value) -> bool) -> Self {
+    fn new(graph: &'a Graph, overlap: Overlap, steps: Vec<Step>, outlasts: impl Fn(Value) -> bool) -> Self {
         let (entries, makers, owners, memory, ready, in_flight, unfinished, order) = Default::default();
         let (cursor, extra, cap) = (0, 0, 0);
-        let mut this =
-            Self { graph, entries, makers, owners, memory, ready, in_flight, unfinished, cursor, extra, cap, order };
+        let mut this = Self {
+            graph,
+            overlap,
+            entries,
+            makers,
+            owners,
+            memory,
+            ready,
+            in_flight,
+            unfinished,
+            cursor,
+            extra,
+            cap,
+            order,
+        };
         steps.into_iter().for_each(|step| this.add(step));
         for index in (0..this.entries.len()).rev() {
             let entry = &this.entries[index];
@@ -272,7 +286,8 @@ impl<'a> Scheduler<'a> {
     fn wait(&mut self) {
         let index = self.in_flight.pop_front().expect("the step at the cursor is ready, or needs one in flight");
         let node = self.entries[index].exchange.expect("it is a collective");
-        let is_blocking = self.order.pop_if(|last| matches!(last, Step::Start(it) if *it == node)).is_some();
+        let is_its_start = |last: &mut Step| matches!(last, Step::Start(it) if *it == node);
+        let is_blocking = self.overlap != Overlap::All && self.order.pop_if(is_its_start).is_some();
         self.order.push(if is_blocking { Step::Call(node) } else { Step::Wait(node) });
         let (bytes, operand) = (self.operand_bytes(index), self.owner(self.graph[node].operands[0]));
         self.extra -= bytes;

@@ -77,6 +77,7 @@ fn work_name(work: &Work) -> String {
     match work {
         Work::Kernel(call) => call.kernel.name(),
         Work::Foreign { name, .. } => name.clone(),
+        Work::ScatterSum { .. } => "scatter_sum".into(),
         Work::Exchange(transfer) => transfer.kind.to_string(),
         Work::Tiles(it) => format!("{} for {} by {}", it.symbol, it.members, it.size),
         other => format!("{other:?}").to_snake_case(),

@@ -231,7 +231,7 @@ impl Machine<'_> {
     fn call(&mut self, node: &Node) -> Result {
         self.read(node.operands.iter().copied())?;
         self.write(&node.results)?;
-        let aliases = if let Some(Work::Foreign { aliases, .. }) = self.graph.work(node) { &aliases[..] } else { &[] };
+        let aliases = self.graph.work(node).map_or(&[][..], Work::aliases);
         let kept = (0..node.operands.len()).filter(|position| {
             let buffer = self.buffer_of(node.operands[*position]);
             !aliases

@@ -10,6 +10,10 @@ use crate::{
     scalar_op::{Direction, ScalarOp},
     target::Target,
 };
+use manifest::{
+    Kind, Scalar,
+    native::{Transfer, Work},
+};
 
 const SHAPE: [usize; 2] = [32, 64];
 
@@ -174,4 +178,28 @@ fn a_flatten_of_a_transpose_that_is_not_stored() {
     });
     let damage = |_: &Graph, plan: &mut Plan| nests(&mut plan.body.steps)[1].leaves[0].value = Value(0);
     assert_plan_fault(program, damage, "axes are joined that are not one in memory");
+}
+
+fn broadcast_and_negation() -> (Graph, BlockId) {
+    function(|builder, x, root| {
+        let (kind, scalar, counts, operand) = (Kind::Broadcast, Scalar::F32, [32 * 64; 2], String::new());
+        let transfer =
+            Transfer { kind, grouping: 0, reducer: None, scalar, counts, route: None, operand, is_conditional: false };
+        let received = builder.call(Work::Exchange(transfer), &[x, root], &builder.types(&[x]));
+        vec![builder.apply(ScalarOp::Negate, &received)]
+    })
+}
+
+#[test]
+fn a_result_that_is_read_before_its_wait() {
+    assert_plan_fault(broadcast_and_negation(), |_, plan| plan.body.steps.swap(1, 2), "read before its wait");
+}
+
+#[test]
+fn a_start_without_a_wait() {
+    assert_plan_fault(
+        broadcast_and_negation(),
+        |_, plan| plan.body.steps.truncate(1),
+        "ends with a collective in flight",
+    );
 }

@@ -162,6 +162,10 @@ fn is_call(work: &Work, operands: &[&Type], results: &[&Type]) -> bool {
         (Work::Exchange(it), [sent, ..], [received]) => {
             [sent.bytes(), received.bytes()] == it.counts.map(|count| count * it.scalar.bytes())
         }
+        (Work::ScatterSum { scalar, elements, terms }, ..) => {
+            let [array, given] = [elements, terms].map(|count| count * scalar.bytes());
+            sizes().eq([array, terms * size_of::<i32>(), given, array])
+        }
         (Work::Foreign { aliases, .. }, ..) => aliases.iter().all(|&[operand, result]| {
             operands.get(operand).zip(results.get(result)).is_some_and(|(from, to)| from.bytes() == to.bytes())
         }),

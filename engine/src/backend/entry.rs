@@ -35,7 +35,8 @@ impl Entry {
                     outcome.map_err(|error| streams.failure.unwrap_or_else(|| error.into()))
                 };
                 match is_recorded {
-                    true => profiler.span(index, &self.name, || profiler.record(index, &self.moves, rank, run)),
+                    true => profiler
+                        .span(index, &self.name, || profiler.record(index, (&self.name, &self.moves), rank, run)),
                     false => run(rank),
                 }
             });

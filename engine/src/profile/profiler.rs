@@ -85,7 +85,7 @@ impl Profiler {
     pub fn record<T>(
         &self,
         index: usize,
-        moves: &Moves,
+        (program, moves): (&str, &Moves),
         rank: &mut LocalRank,
         call: impl FnOnce(&mut LocalRank) -> T,
     ) -> T {
@@ -97,8 +97,10 @@ impl Profiler {
         for location in computations.totals.iter_mut().flat_map(|it| [&mut it.location, &mut it.caller]).flatten() {
             moves.get(location).inspect(|moved| location.clone_from(moved));
         }
-        let (profile, (whole, trace)) =
-            (RankProfile { collectives, computations, busy }, &mut *lock(&self.records[index]));
+        let saved = computations.totals.iter().map(|it| it.projected.time_saved).sum();
+        let fastest_call = Some((program.into(), busy.saturating_sub(saved)));
+        let profile = RankProfile { collectives, computations, busy, fastest_call };
+        let (whole, trace) = &mut *lock(&self.records[index]);
         if self.is_tracing.load(Relaxed) {
             trace.profile.add(profile.clone());
         }

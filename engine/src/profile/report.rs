@@ -19,11 +19,14 @@ pub struct RankProfile {
     pub computations: Computations,
     /// The time in calls of the function.
     pub busy: Duration,
+    /// The last program's name and its fastest call, less what a projection saves. Page faults and interruptions make the
+    /// others longer, the more so the more pieces they have.
+    pub fastest_call: Option<(String, Duration)>,
 }
 
 impl RankProfile {
     /// Adds the profile of a later call, which may be of another program.
-    pub fn add(&mut self, Self { collectives: later, computations, busy }: Self) {
+    pub fn add(&mut self, Self { collectives: later, computations, busy, fastest_call }: Self) {
         let ours = &mut self.collectives;
         ours.events.extend(later.events.into_iter().take(MAX_SPANS.saturating_sub(ours.events.len())));
         ours.collectives += later.collectives;
@@ -31,6 +34,10 @@ impl RankProfile {
         ours.moving += later.moving;
         self.computations.add(computations);
         self.busy += busy;
+        self.fastest_call = match (self.fastest_call.take(), fastest_call) {
+            (Some(earlier), Some(later)) if earlier.0 == later.0 => Some(earlier.min(later)),
+            (_, later) => later,
+        };
     }
 
     /// The slowest rank is the one with the most of this: the others wait for it.
@@ -168,7 +175,10 @@ fn write_computations(RankProfile { computations, busy, .. }: &RankProfile, mut 
     )
 }
 
-fn write_projection(RankProfile { computations, busy, .. }: &RankProfile, mut out: impl Write) -> io::Result<()> {
+fn write_projection(
+    RankProfile { computations, busy, fastest_call, .. }: &RankProfile,
+    mut out: impl Write,
+) -> io::Result<()> {
     let mut rows: Vec<&Computation> = computations.totals.iter().filter(|it| it.runs > 0).collect();
     let Some(all) = rows.iter().map(|it| it.projected).reduce(Add::add).filter(|it| it.span > 0.0) else {
         return Ok(());
@@ -184,6 +194,9 @@ fn write_projection(RankProfile { computations, busy, .. }: &RankProfile, mut ou
     }
     let (workers, estimate) = (busy.div_duration_f64(projected), all.work / all.span);
     writeln!(out, "projected time: {:.3} ms", projected.as_secs_f64() * 1e3)?;
+    if let Some((name, time)) = fastest_call {
+        writeln!(out, "projected time of {name}, in its fastest call: {:.3} ms", time.as_secs_f64() * 1e3)?;
+    }
     writeln!(out, "projected workers busy: {workers:.2} by the clock, {estimate:.2} by estimated cycles")
 }
 

@@ -37,6 +37,10 @@ def relax(u):
     return lax.fori_loop(0, 7, step, u)
 
 
+def cells_of(places):
+    return (20 * places[0]).astype(int), (99 * places[1]).astype(int)
+
+
 def medley(x, at):
     y = jnp.tanh(x @ x.T)
     return y.sum(), y.sum(0), jax.nn.logsumexp(y, 1), jnp.zeros_like(x).at[at].add(x), jnp.fft.rfft(x), jnp.sort(y)
@@ -51,6 +55,8 @@ PROGRAMS = {
     "attention": (attention, [(2048, 64)] * 3, 20),
     "tall_product": (lambda x: x.T @ x, [(200_003, 48)], 30),
     "row_scatter": (lambda x: jax.ops.segment_sum(x, jnp.arange(len(x)) ** 2 % 30_011, 30_000), [(40_001, 40)], 30),
+    "sorted_scatter": (lambda x: jax.ops.segment_sum(x, jnp.arange(len(x)) // 7, 100_000), [(800_003,)], 30),
+    "scattered_points": (lambda x: jnp.ones((90, 500)).at[cells_of(x)].add(x[2], mode="drop"), [(3, 900_001)], 30),
     "stencil": (relax, [(70, 150, 131)], 30),
     "square_product": (jnp.matmul, [(700, 700)] * 2, 30),
     "one_transform": (lambda x: jnp.fft.irfftn(jnp.fft.rfftn(x) * 2), [(64, 90, 70)], 30),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import random_batches
 import random_cases
+import random_overlaps
 from checks import assert_as_jax
 from conftest import on_ranks
 from random_cases import KINDS, ordinary, seeds_of
@@ -81,3 +82,11 @@ def test_batches_give_the_same_bits_on_any_number_of_workers(run):
     first, *others = (run(*command, variables=on_ranks(1, workers=it), limit=limit).stdout for it in (1, 3, 64))
     assert len(first.splitlines()) == count
     assert others == [first, first]
+
+
+@pytest.mark.parametrize(("backend", "overlap"), [("shm", "always"), ("mpi", "always"), ("mpi", "auto")])
+def test_programs_agree_with_their_collectives_in_flight(run, backend, overlap):
+    count, variables = COUNT // 10 + 6, on_ranks(4, backend=backend, overlap=overlap)
+    first = FIRST + count * ((backend == "mpi") + (overlap == "auto"))
+    done = run("python", random_overlaps.__file__, first, count, variables=variables, limit=240 + 20 * count)
+    assert len(done.stdout.splitlines()) == count

@@ -133,3 +133,20 @@ def test_large_factorizations(x64):
         assert_close(ours(jnp.linalg.solve, a, b), np.linalg.solve(a, b), 1e-9)
         positive[-3, -3] = -1
         assert np.isnan(ours(jnp.linalg.cholesky, positive)[-1]).all()
+
+
+def test_workers_share_a_large_collective(run):
+    text = """
+import jax, numpy as np
+from jax import lax
+@jax.jit
+@jax.shard_map(mesh=jax.sharding.Mesh(jax.devices(), "x"), in_specs=jax.P("x"), out_specs=jax.P(), check_vma=False)
+def both(x):
+    return lax.psum(x, "x")[0], lax.all_gather(x, "x", tiled=True)
+for length in 200_001, 4_500_003:
+    x = np.random.default_rng(0).standard_normal((2, length), "f4")
+    total, whole = both(x)
+    assert np.array_equal(total, x[0] + x[1]) and np.array_equal(whole, x)
+"""
+    for backend in "shm", "mpi":
+        run("python", "-c", text, variables=on_ranks(2, workers=3, backend=backend))

@@ -44,6 +44,7 @@ pub use model::{
     Rank, Result, Setting, StridedGroups, Timeout,
 };
 pub use mpi::shut_down_mpi;
+pub use reduce::with_workers;
 pub use system::{
     Generation,
     interrupt::{INTERRUPT_POLL, set_interrupt_check},

@@ -3,15 +3,17 @@
 mod element;
 #[cfg(target_arch = "x86_64")]
 mod f16c;
+mod sharing;
 mod stores;
 
+pub use sharing::with_workers;
 pub(crate) use stores::Stores;
 
 use element::{Accumulator, Element};
 use half::{bf16, f16};
 use manifest::{Reducer, Scalar};
 use multiversion::multiversion;
-use std::hint::black_box;
+use std::{hint::black_box, ptr};
 use subnormals::keeping_subnormals;
 
 /// Calls a function with the Rust type of a [`Scalar`], and how many of them to fold at a time:
@@ -43,6 +45,47 @@ macro_rules! for_scalar {
 /// Each source must be readable and each target writable for `bytes`, and no target may overlap a
 /// source unless it is that source. There must be a source. Nothing needs to be aligned.
 pub(crate) unsafe fn fold_raw(
+    scalar: Scalar,
+    reducer: Reducer,
+    sources: &[*const u8],
+    targets: &[*mut u8],
+    bytes: usize,
+    stores: Stores,
+) {
+    let Some(workers) = sharing::workers_for(bytes) else {
+        // SAFETY: guaranteed by the caller.
+        return unsafe { fold_here(scalar, reducer, sources, targets, bytes, stores) };
+    };
+    let sources = Vec::from_iter(sources.iter().map(|it| it.expose_provenance()));
+    let targets = Vec::from_iter(targets.iter().map(|it| it.expose_provenance()));
+    sharing::share(workers, bytes, sources.len() + targets.len(), |part| {
+        let sources = Vec::from_iter(sources.iter().map(|it| ptr::with_exposed_provenance(it + part.start)));
+        let targets = Vec::from_iter(targets.iter().map(|it| ptr::with_exposed_provenance_mut(it + part.start)));
+        // SAFETY: guaranteed by the caller, and the parts are apart.
+        unsafe { fold_here(scalar, reducer, &sources, &targets, part.len(), stores) };
+        stores.finish();
+    });
+}
+
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`. [`Stores::finish`] must come before `target` is used again.
+#[inline]
+pub(crate) unsafe fn copy_raw(source: *const u8, target: *mut u8, bytes: usize, stores: Stores) {
+    // SAFETY: guaranteed by the caller, and the parts are apart.
+    unsafe {
+        let Some(workers) = sharing::workers_for(bytes) else { return stores.copy(source, target, bytes) };
+        let [source, target] = [source.expose_provenance(), target.expose_provenance()];
+        sharing::share(workers, bytes, 2, |part| {
+            let (from, to) = (source + part.start, target + part.start);
+            stores.copy(ptr::with_exposed_provenance(from), ptr::with_exposed_provenance_mut(to), part.len());
+            stores.finish();
+        });
+    }
+}
+
+/// As [`fold_raw`], on this thread.
+#[inline]
+unsafe fn fold_here(
     scalar: Scalar,
     reducer: Reducer,
     sources: &[*const u8],

@@ -1,8 +1,10 @@
 //! The algorithms between hosts and in wide groups, on simulated hosts, which need no privilege.
 
-use iree_collectives_core::{BackendChoice, Channel, JobOptions, Operation, Pattern, Reducer, Result, Scalar};
+use iree_collectives_core::{
+    BackendChoice, Channel, InFlight, JobOptions, Operation, Pattern, Reducer, Result, Scalar,
+};
 use iree_collectives_tests::{
-    on_every_rank::on_simulated_hosts,
+    on_every_rank::{on_simulated_hosts, run_either_way},
     suite::{Size, Suite, ops},
 };
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::SliceRandom};
@@ -120,9 +122,11 @@ fn a_barrier_waits_for_the_last_rank() {
 
 const SUM: Pattern = Pattern::AllReduce(Reducer::Sum);
 
+/// Every other rank has it in flight.
 fn run(world: &Channel, pattern: Pattern, count: usize) -> Result<()> {
     let operand = vec![0; 4 * count * if matches!(pattern, Pattern::ReduceScatter(_)) { world.size() } else { 1 }];
-    world.run(&Operation { pattern, scalar: Scalar::F32, count }, &operand, &mut vec![0; 4 * count])
+    let (operation, is_started) = (Operation { pattern, scalar: Scalar::F32, count }, world.position() % 2 == 1);
+    run_either_way(world, is_started, &operation, &operand, &mut vec![0; 4 * count])
 }
 
 /// The message of a job in which `work` must fail.
@@ -215,4 +219,40 @@ fn a_deadlock_between_hosts_is_found_among_many() {
         &message,
         &["deadlock", "rank 5 waits for rank 25", "rank 25 waits for rank 45", "45 waits for rank 5"],
     );
+}
+
+#[test]
+fn collectives_in_flight_keep_their_order_among_blocking_ones() {
+    let outcome = on_simulated_hosts(&[0, 1, 1, 2], 1, options(), |world, _| {
+        let counts = [300_000, 1, 70_000, 5, 0, 20_000];
+        let operands = counts.map(|count| vec![(count % 50 + world.position()) as u8; count]);
+        let (mut results, mut in_flight) = (counts.map(|count| vec![0; count]), Vec::new());
+        for (number, (operand, result)) in operands.iter().zip(&mut results).enumerate() {
+            let operation = Operation { pattern: SUM, scalar: Scalar::U8, count: operand.len() };
+            if number == world.position() + 1 {
+                world.run(&operation, operand, result)?;
+            } else {
+                // SAFETY: nothing touches the buffers until all have been waited for.
+                in_flight.push(unsafe { world.start(&operation, operand, result)? });
+            }
+        }
+        in_flight.into_iter().rev().try_for_each(InFlight::wait)?;
+        assert_eq!(results, counts.map(|count| vec![(count % 50 * 4 + 6) as u8; count]));
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn a_rank_that_computes_beside_a_collective_is_not_waiting() {
+    let outcome = on_simulated_hosts(&[0, 1], 1, options().timeout(Some(Duration::from_secs(1))), |world, _| {
+        let (operation, mut sum) = (Operation { pattern: SUM, scalar: Scalar::U8, count: 1 }, [0]);
+        // SAFETY: nothing touches the buffers until the wait.
+        let early = (world.position() == 0).then(|| unsafe { world.start(&operation, &[3], &mut sum) }).transpose()?;
+        thread::sleep(Duration::from_secs(3));
+        early.map_or_else(|| world.run(&operation, &[4], &mut sum), InFlight::wait)?;
+        assert_eq!(sum, [7]);
+        Ok(())
+    });
+    outcome.unwrap();
 }

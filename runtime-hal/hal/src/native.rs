@@ -4,6 +4,7 @@ mod copies;
 mod descriptions;
 mod groups;
 mod references;
+mod scatter;
 mod timing;
 
 mod outside;

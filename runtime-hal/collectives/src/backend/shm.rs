@@ -12,7 +12,7 @@ use super::{call::Call, interface::Backend};
 use crate::{
     memory::{Block, Pool, Segment},
     model::{Group, Operation, Pattern, Result, slice_of},
-    reduce::{Stores, fold_raw},
+    reduce::{Stores, copy_raw, fold_raw},
 };
 use lending::{FAN_OUT, Lending};
 use round::{Mailboxes, Round};
@@ -209,7 +209,7 @@ unsafe fn combine(
     let mut place = |member| {
         let place = &mut recv[operation.place_of(member, part_bytes)];
         // SAFETY: guaranteed by the caller; `recv` is borrowed mutably, so it is nobody's operand.
-        unsafe { stores.copy(part_from(member), place.as_mut_ptr(), part_bytes) };
+        unsafe { copy_raw(part_from(member), place.as_mut_ptr(), part_bytes, stores) };
     };
     match operation.pattern {
         Pattern::AllGather | Pattern::AllToAll => [group.position].into_iter().chain(group.peers()).for_each(place),

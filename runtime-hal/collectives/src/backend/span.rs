@@ -1,6 +1,6 @@
 //! Bytes that one rank works on for others, or that MPI moves, while a collective lasts.
 
-use crate::reduce::{Stores, accumulator_of, finish, fold_raw, fold_widening};
+use crate::reduce::{Stores, accumulator_of, copy_raw, finish, fold_raw, fold_widening};
 use manifest::{Reducer, Scalar};
 use std::{ops::Range, slice};
 
@@ -96,7 +96,7 @@ impl Span {
         assert_eq!(self.length, source.length);
         if self.start != source.start {
             // SAFETY: as in `bytes`. Spans that differ do not overlap.
-            unsafe { stores.copy(source.start, self.start, self.length) };
+            unsafe { copy_raw(source.start, self.start, self.length, stores) };
         }
     }
 

@@ -20,6 +20,9 @@ pub fn describe(Site { work, location, caller }: &Site) -> Option<Computation> {
             (format!("{} {operands}", call.kernel.name()), bytes, operations(call))
         }
         Work::Tiles(tiles) => (format!("tiles {}x{}", tiles.count(), tiles.size), 0, 0.0),
+        Work::ScatterSum { scalar, elements, terms } => {
+            (format!("scatter {terms}x{scalar} into {elements}"), terms * (size_of::<i32>() + scalar.bytes()), 0.0)
+        }
         Work::Copy { bytes } => ("copy".into(), 2 * bytes, 0.0),
         Work::Restore { .. } => ("copy".into(), 0, 0.0),
         _ => return None,

@@ -5,7 +5,7 @@ use crate::{
     error::{Error, Result},
     host_streams::{ForeignCall, HostStreams, StreamError},
 };
-use collectives::InFlight;
+use collectives::{InFlight, with_workers};
 use manifest::{
     Stream,
     native::{Site, Transfer, Work},
@@ -52,9 +52,11 @@ impl Outside<'_> {
                     let (place, workers) = ([groups.replica(), groups.partition()], workers.count());
                     self.streams.call_foreign(ForeignCall { number, address, place, grid, workers }).map_err(failed)?;
                 }
-                Work::Exchange(ref transfer) => _ = self.exchange(transfer, location, tensors, false)?,
+                Work::Exchange(ref transfer) => {
+                    _ = with_workers(workers, || self.exchange(transfer, location, tensors, false))?
+                }
                 Work::Start(ref transfer) => {
-                    let started = self.exchange(transfer, location, tensors, true)?;
+                    let started = with_workers(workers, || self.exchange(transfer, location, tensors, true))?;
                     self.in_flight.push_back(started);
                 }
                 Work::Wait => self.in_flight.pop_front().flatten().map_or(Ok(()), InFlight::wait)?,

@@ -4,6 +4,7 @@ use super::{
     copies,
     outside::Outside,
     references::References,
+    scatter,
     tiles::{self, Turn},
     timing::{Stopwatch, Timing},
 };
@@ -163,6 +164,15 @@ impl Services<'_> {
                         },
                     )?;
                     self.timing.iter_mut().for_each(|timing| timing.count_as_charged(*lock(&charged)));
+                }
+                Work::ScatterSum { scalar, elements, terms } => {
+                    let (array, result, bytes) = (tensors.address(0), tensors.address(3), elements * scalar.bytes());
+                    if array != result {
+                        copies::copy(workers, array, result, bytes);
+                    }
+                    let (offsets, terms) =
+                        (tensors.read(1, terms * size_of::<i32>()), tensors.read(2, terms * scalar.bytes()));
+                    scatter::sum(scalar, tensors.bytes(3, bytes), offsets, terms, workers);
                 }
                 Work::Copy { bytes } => copies::copy(workers, tensors.address(0), tensors.address(1), bytes),
                 Work::Restore { first_slot, count, spares, bytes } => {
