@@ -44,7 +44,7 @@ def test_overlap_changes_no_bit_and_shows_in_the_profile(run, tmp_path):
     # Six gradients, and the transposition of 4.5 MiB in four pieces.
     assert [it["bytes"] for it in events] == [it["bytes"] for it in blocking_events] == [1 << 18] * 6 + [9 << 17] * 4
     assert any(it["hidden_us"] for it in events) and not any(it["hidden_us"] for it in blocking_events)
-    assert re.search(r"in_flight_ms +waited_ms.*\n(.*\n)*.* 6 +all_reduce.* of 262144 bytes at <string>", overlapped.stderr)
+    assert re.search(r"in_flight_ms +waited_ms.*\n(.*\n)*.* 6 +all_reduce.* of 65536 x f32 at <string>", overlapped.stderr)
     assert "in_flight_ms" not in blocking.stderr
 
 

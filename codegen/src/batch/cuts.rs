@@ -2,6 +2,7 @@
 
 use super::facts::Facts;
 use crate::{
+    analysis::as_scatter_sum,
     graph::{Fold, Graph, Node, Op, Value},
     scalar_op::ScalarOp,
     view::{View, strides},
@@ -101,7 +102,8 @@ impl Batch<'_> {
     /// Each way in which the node folds the members away, so that the tiles can each fold their own.
     pub fn partial_cuts(self, node: &Node) -> Vec<Vec<Cut>> {
         let graph = self.graph;
-        if self.partial_fold(node).is_none() {
+        // Workers share a large scatter better than by a copy of its array for each tile.
+        if self.partial_fold(node).is_none() || as_scatter_sum(graph, node).is_some() {
             return Vec::new();
         }
         if let Some(reduction) = node.as_reduction() {

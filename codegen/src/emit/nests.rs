@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Outer loops become one until that has this many trips, for workers to share.
-const ENOUGH_UNITS: usize = 48;
+const ENOUGH_UNITS: usize = 192;
 /// With fewer, even the innermost loop is shared.
 const FEWEST_UNITS: usize = 8;
 const MOST_STRETCHES: usize = 1024;

@@ -192,6 +192,14 @@ impl Problem {
         bases.extend(
             extents(last, self.width).filter(|tile| *tile >= SHORTEST_PART).map(|tile| with(&self.loops, last, tile)),
         );
+        // A short last axis, such as a complex number's, moves as one element when the others are transposed.
+        if let [.., before, pair] = self.loops[..]
+            && pair.length < SHORTEST_PART
+            && self.rules[last] != Rule::OneByOne
+        {
+            let parts = extents(last - 1, self.width).filter(|tile| *tile >= SHORTEST_PART && *tile < before.length);
+            bases.extend(parts.map(|tile| with(&with(&self.loops, last, pair.length), last - 1, tile)));
+        }
         for base in bases {
             let room = most / base.iter().map(|it| it.tile).product::<usize>();
             for at in (0..base.len()).rev().filter(|at| base[*at].tile == 1) {

@@ -1,4 +1,4 @@
-//! Runs `async_start` bodies in place, as the spec allows. IREE still overlaps independent work.
+//! Runs `async_start` bodies in place, as the spec allows. Each pipeline decides for itself what overlaps.
 
 use super::tokens;
 use crate::ir::{Op, Result, ValueExt};

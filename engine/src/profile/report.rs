@@ -131,7 +131,7 @@ fn write_overlap(Profile { events, .. }: &Profile, mut out: impl Write) -> io::R
     }
     let mut rows = BTreeMap::<_, Row>::new();
     for event in events {
-        let row = rows.entry((&event.name, event.bytes, &event.location)).or_default();
+        let row = rows.entry((&event.name, &event.location)).or_default();
         row.runs += 1;
         row.in_flight += event.waiting + event.moving + event.hidden;
         row.waited += event.waiting + event.moving;
@@ -139,10 +139,10 @@ fn write_overlap(Profile { events, .. }: &Profile, mut out: impl Write) -> io::R
     let mut rows = Vec::from_iter(rows);
     rows.sort_by_key(|(_, row)| std::cmp::Reverse((row.waited, row.in_flight)));
     writeln!(out, "\nin_flight_ms  waited_ms      runs  the slowest rank's collectives")?;
-    for ((name, bytes, location), Row { runs, in_flight, waited }) in rows.into_iter().take(ROWS_SHOWN) {
+    for ((name, location), Row { runs, in_flight, waited }) in rows.into_iter().take(ROWS_SHOWN) {
         let [in_flight, waited] = [in_flight, waited].map(|it| it.as_secs_f64() * 1e3);
         let place = location.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
-        writeln!(out, "{in_flight:>12.3}  {waited:>9.3}  {runs:>8}  {name} of {bytes} bytes{place}")?;
+        writeln!(out, "{in_flight:>12.3}  {waited:>9.3}  {runs:>8}  {name}{place}")?;
     }
     Ok(())
 }

@@ -23,6 +23,8 @@ use rustfft::{FftDirection, FftNum};
 use transform::{DOUBLE, SINGLE, Transform};
 use workers::Workers;
 
+const BYTES_IN_CACHE: usize = 256 << 10;
+
 /// `rows` is their number in the whole call, of which this may be a share.
 pub fn transform(inverse: bool, rows: usize, operand: &Operand, result: &mut Output, workers: Workers) {
     if operand.bytes.is_empty() {
@@ -38,7 +40,25 @@ pub fn transform(inverse: bool, rows: usize, operand: &Operand, result: &mut Out
 }
 
 impl<T: FftNum + Pod, const N: usize> Transform<'_, T, N> {
+    /// One worker takes a few items through all their axes, while those are in its cache.
     fn run(&self, operand: &Operand, result: &mut Output) {
+        let items = result.shape[0];
+        let [each_given, each_wanted] = [operand.bytes.len(), result.bytes.len()].map(|bytes| bytes / items.max(1));
+        if self.workers.count() > 1 || result.shape.len() == 2 || each_wanted == 0 {
+            return self.all_axes(operand, result);
+        }
+        let at_once = BYTES_IN_CACHE.div_ceil(each_wanted);
+        for (given, bytes) in
+            operand.bytes.chunks(at_once * each_given).zip(result.bytes.chunks_mut(at_once * each_wanted))
+        {
+            let [of_given, of_wanted] =
+                [operand.shape, result.shape].map(|it| [&[given.len() / each_given], &it[1..]].concat());
+            let some = Operand { bytes: given, shape: &of_given, element: operand.element };
+            self.all_axes(&some, &mut Output { bytes, shape: &of_wanted, element: result.element });
+        }
+    }
+
+    fn all_axes(&self, operand: &Operand, result: &mut Output) {
         let is_real = |element: ElementType| element.bytes() == size_of::<T>();
         let (shape, last) = (result.shape, result.shape.len() - 1);
         let share = T::one() / T::from_usize(shape[1..].iter().product()).expect("a float takes any count");
