@@ -64,7 +64,9 @@ def tensor_parallel(hosts: int) -> Step:
     def step(x: Any, up: Any, down: Any) -> Any:
         return lax.psum_scatter(jnp.tanh(lax.all_gather(x, "x", tiled=True) @ up) @ down, "x", tiled=True)
 
-    return mapped(step, EACH, EACH, EACH), [(it, EACH) for it in [(4096, 1024), (hosts * 1024, 512), (hosts * 512, 1024)]]
+    return mapped(step, EACH, EACH, EACH), [
+        (it, EACH) for it in [(4096, 1024), (hosts * 1024, 512), (hosts * 512, 1024)]
+    ]
 
 
 def stencil(hosts: int) -> Step:

@@ -76,7 +76,9 @@ def compile_cached(name: str, sources: Sequence[bytes], flags: Sequence[str], pr
     return cached(name, parts, lambda: run_compiler(prepare(), flags))
 
 
-def run_compiler(source: bytes, flags: Sequence[str] = (), *, is_last_try: bool = True, for_one_host: bool = False) -> bytes:
+def run_compiler(
+    source: bytes, flags: Sequence[str] = (), *, is_last_try: bool = True, for_one_host: bool = False
+) -> bytes:
     # The launcher is in the `bin` of the prefix that holds this package, which need not be on PATH.
     folders = [str(prefix / "bin") for prefix in Path(__file__).parents[4:5]] + [os.environ.get("PATH", "")]
     launcher = shutil.which(_LAUNCHER, path=os.pathsep.join(folders))

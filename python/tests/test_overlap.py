@@ -44,7 +44,9 @@ def test_overlap_changes_no_bit_and_shows_in_the_profile(run, tmp_path):
     # Six gradients, and the transposition of 4.5 MiB in four pieces.
     assert [it["bytes"] for it in events] == [it["bytes"] for it in blocking_events] == [1 << 18] * 6 + [9 << 17] * 4
     assert any(it["hidden_us"] for it in events) and not any(it["hidden_us"] for it in blocking_events)
-    assert re.search(r"in_flight_ms +waited_ms.*\n(.*\n)*.* 6 +all_reduce.* of 65536 x f32 at <string>", overlapped.stderr)
+    assert re.search(
+        r"in_flight_ms +waited_ms.*\n(.*\n)*.* 6 +all_reduce.* of 65536 x f32 at <string>", overlapped.stderr
+    )
     assert "in_flight_ms" not in blocking.stderr
 
 
@@ -57,7 +59,9 @@ def forward(shards, x):
 shapes = [jax.ShapeDtypeStruct((1024, 1024), "f4")] * 60, jax.ShapeDtypeStruct((8, 1024), "f4")
 print(mapped(forward, jax.P("x"), jax.P("x")).lower(*shapes).compile().memory_analysis().temp_size_in_bytes)
 """
-    blocking, overlapped = (int(run("python", "-c", START + text, variables=on_ranks(2, one_host=it)).stdout) for it in "10")
+    blocking, overlapped = (
+        int(run("python", "-c", START + text, variables=on_ranks(2, one_host=it)).stdout) for it in "10"
+    )
     assert 8 << 20 < overlapped - blocking <= 64 << 20
 
 
@@ -83,7 +87,15 @@ jax.block_until_ready(results)
 
 def test_a_mismatch_in_flight_is_explained(run):
     text = "jax.block_until_ready(start(6 - jax.process_index()))"
-    done = run("python", "-c", START + ENDLESS + text, processes=2, limit=60, succeeds=False, variables=on_ranks(2, backend="mpi"))
+    done = run(
+        "python",
+        "-c",
+        START + ENDLESS + text,
+        processes=2,
+        limit=60,
+        succeeds=False,
+        variables=on_ranks(2, backend="mpi"),
+    )
     assert re.search(r"mismatched collectives:\n.* all_reduce.*\n.* all_reduce.*\n.* different programs", done.stderr)
 
 

@@ -165,7 +165,9 @@ def _make_module(compiled: Compiled, per_rank: Split, foreign_targets: dict[str,
         per_rank.ops = Ops(per_rank.module)
     finish(per_rank)
     _sub_byte.store_ports(per_rank.module)
-    compiled.vmfb = _compiler.run_compiler(_jaxlib.bytecode(per_rank.module), is_last_try=not compiled.direct_calls, for_one_host=_native.is_on_one_host())
+    compiled.vmfb = _compiler.run_compiler(
+        _jaxlib.bytecode(per_rank.module), is_last_try=not compiled.direct_calls, for_one_host=_native.is_on_one_host()
+    )
 
 
 def _usable_donations(donated: list[bool], arguments: list[Any], results: list[Any]) -> list[int]:

@@ -61,7 +61,9 @@ def tensor_parallel(draw):
             hidden = (w[0].T @ whole.T).T if transposes else whole @ w[0]
             return small(lax.psum_scatter(small(hidden) @ w[1], "x", tiled=True))
         hidden = small(whole @ jnp.concatenate([w[0]] * RANKS))
-        return small(lax.psum_scatter(hidden @ jnp.concatenate([w[1], -w[2]] * 2, 1), "x", scatter_dimension=1, tiled=True))
+        return small(
+            lax.psum_scatter(hidden @ jnp.concatenate([w[1], -w[2]] * 2, 1), "x", scatter_dimension=1, tiled=True)
+        )
 
     return step
 
@@ -114,7 +116,9 @@ def check(seed):
     draw, numbers = random.Random(seed), np.random.default_rng(seed)
     rows, columns = draw.choice([12, 40, 96]), draw.choice([20, 72, 128])
     step = draw_step(draw, draw.randint(0, 2))
-    arguments = [numbers.integers(-2, 3, it).astype("f4") for it in [(RANKS * rows, columns), (LAYERS, columns, columns)]]
+    arguments = [
+        numbers.integers(-2, 3, it).astype("f4") for it in [(RANKS * rows, columns), (LAYERS, columns, columns)]
+    ]
 
     def on(platform):
         mesh, specs = jax.sharding.Mesh(jax.devices(platform), "x"), (jax.P("x"), jax.P())

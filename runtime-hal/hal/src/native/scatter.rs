@@ -4,6 +4,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use manifest::Scalar;
+use multiversion::multiversion;
 use std::{
     num::Wrapping,
     ops::{AddAssign, Range},
@@ -13,6 +14,7 @@ use workers::Workers;
 const CYCLES_FOR_A_TERM: u64 = 4;
 /// The terms are taken in blocks of so many.
 const BLOCK: usize = 4096;
+const GROUP: usize = u64::BITS as usize;
 /// If each block would be read by more owners than this, the terms are dealt to their owners first.
 const MOST_READERS: usize = 4;
 
@@ -46,7 +48,8 @@ struct Dealt<T> {
 fn scatter<T: Pod + AddAssign + Send + Sync>(array: &mut [T], offsets: &[u32], terms: &[T], workers: Workers) {
     let cycles = CYCLES_FOR_A_TERM * terms.len() as u64;
     let owners = workers.threads_for(cycles);
-    if owners == 1 {
+    // Reading the offsets twice would gain nothing on two threads.
+    if owners <= 2 {
         return add(array, 0, offsets.iter().copied().zip(terms.iter().copied()));
     }
     let block = |(offsets, terms)| Block { offsets, terms, reach: 0..0 };
@@ -70,6 +73,7 @@ fn scatter<T: Pod + AddAssign + Send + Sync>(array: &mut [T], offsets: &[u32], t
     });
 }
 
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 fn reach_of(offsets: &[u32]) -> Range<usize> {
     let ends = |(least, greatest): (u32, i32), offset: &u32| (least.min(*offset), greatest.max(offset.cast_signed()));
     let (least, greatest) = offsets.iter().fold((u32::MAX, -1), ends);
@@ -86,14 +90,26 @@ fn add<T: AddAssign>(own: &mut [T], first: usize, entries: impl Iterator<Item = 
     }
 }
 
-/// It first lists its own terms, without a branch that it could mispredict.
+/// It finds its own terms by masks, without a branch that it could mispredict.
 fn add_own<T: Pod + AddAssign>(own: &mut [T], first: usize, block: &Block<T>) {
-    let (mut listed, mut count) = ([0u16; BLOCK], 0);
-    for (position, offset) in block.offsets.iter().enumerate() {
-        listed[count % BLOCK] = position as u16;
-        count += usize::from((*offset as usize).wrapping_sub(first) < own.len());
+    let (groups, rest) = block.offsets.as_chunks::<GROUP>();
+    let mut masks = [0; BLOCK / GROUP];
+    mark(groups, first as u32, own.len() as u32, &mut masks);
+    for ((offsets, terms), mut mask) in groups.iter().zip(block.terms.as_chunks::<GROUP>().0).zip(masks) {
+        while mask != 0 {
+            let at = mask.trailing_zeros() as usize % GROUP;
+            own[offsets[at] as usize - first] += terms[at];
+            mask &= mask - 1;
+        }
     }
-    add(own, first, listed[..count].iter().map(|at| (block.offsets[*at as usize], block.terms[*at as usize])));
+    add(own, first, rest.iter().copied().zip(block.terms[groups.len() * GROUP..].iter().copied()));
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
+fn mark(groups: &[[u32; GROUP]], first: u32, count: u32, masks: &mut [u64]) {
+    for (offsets, mask) in groups.iter().zip(masks) {
+        *mask = (0..GROUP).fold(0, |mask, at| mask | u64::from(offsets[at].wrapping_sub(first) < count) << at);
+    }
 }
 
 fn deal_and_add<T: Pod + AddAssign + Send + Sync>(array: &mut [T], blocks: &[Block<T>], cycles: u64, workers: Workers) {
