@@ -35,7 +35,7 @@ pub struct Plan {
 pub fn plan(graph: &Graph, function: BlockId, donated: &BTreeSet<usize>, target: &Target, overlap: Overlap) -> Plan {
     let overwrites = Overwrites::of(graph, function);
     let mut body = schedule::schedule(graph, function, &fusion::Fusion::of(graph, function, &overwrites), target);
-    overlap::overlap_collectives(graph, &mut body, &graph[function].yields, overlap);
+    overlap::overlap_collectives(graph, &mut body, &graph[function].yields, &overwrites, overlap);
     let layout = buffers::assign(graph, function, &mut body, &overwrites, donated);
     estimates::fill_in(graph, &mut body);
     Plan { body, layout }

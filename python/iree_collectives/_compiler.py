@@ -53,6 +53,12 @@ def maker() -> bytes:
     return _native.digest([_releases(), (_native.common_cpu() or _native.cpu()).encode(), *settings])
 
 
+def order_of_collectives() -> bytes:
+    """What decides it in the backend's code. Processes that differ in this must not take their programs for one."""
+    settings = os.environ.get("IREE_COLLECTIVES_ONE_HOST", ""), os.environ.get("IREE_COLLECTIVES_OVERLAP") == "always"
+    return repr((_native.is_on_one_host(), *settings)).encode()
+
+
 def _times_loops() -> str:
     """A profile looks inside loops, unless it is for a projection, which the time that takes would distort."""
     is_wanted = os.environ.get("IREE_COLLECTIVES_PROFILE") and not os.environ.get("IREE_COLLECTIVES_PROJECT_WORKERS")

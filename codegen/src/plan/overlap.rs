@@ -8,7 +8,7 @@ use super::{
     steps::{Body, Nest, Part, Step},
 };
 use crate::{
-    analysis::{Overlap, cap_for, reorderable},
+    analysis::{Overlap, Overwrites, cap_for, reorderable},
     graph::{Graph, NodeId, Value},
 };
 use rustc_hash::FxHashMap;
@@ -65,11 +65,18 @@ struct Scheduler<'a> {
     order: Vec<Step>,
 }
 
-pub fn overlap_collectives(graph: &Graph, body: &mut Body, yields: &[Value], overlap: Overlap) {
+pub fn overlap_collectives(
+    graph: &Graph,
+    body: &mut Body,
+    yields: &[Value],
+    overwrites: &Overwrites,
+    overlap: Overlap,
+) {
     for step in &mut body.steps {
         if let Step::While(node, _) | Step::Case(node, _) = *step {
             let inner = step.bodies_mut().iter_mut().zip(graph[node].op.blocks());
-            inner.for_each(|(body, block)| overlap_collectives(graph, body, &graph[*block].yields, overlap));
+            inner
+                .for_each(|(body, block)| overlap_collectives(graph, body, &graph[*block].yields, overwrites, overlap));
         }
     }
     let is_worth_it = |step: &Step| matches!(step, Step::Call(node) if overlap.is_worth_it(graph, &graph[*node]));
@@ -87,7 +94,7 @@ pub fn overlap_collectives(graph: &Graph, body: &mut Body, yields: &[Value], ove
             _ => {
                 if stretch.iter().any(is_worth_it) {
                     let outlasts = |value| last_uses.get(&value).is_some_and(|last| *last >= end);
-                    stretch = Scheduler::new(graph, overlap, stretch, outlasts).run();
+                    stretch = Scheduler::new(graph, overlap, stretch, overwrites, outlasts).run();
                 }
                 body.steps.extend(stretch.drain(..).chain(step));
             }
@@ -109,7 +116,13 @@ fn keeps_its_place(graph: &Graph, step: &Step) -> bool {
 }
 
 impl<'a> Scheduler<'a> {
-    fn new(graph: &'a Graph, overlap: Overlap, steps: Vec<Step>, outlasts: impl Fn(Value) -> bool) -> Self {
+    fn new(
+        graph: &'a Graph,
+        overlap: Overlap,
+        steps: Vec<Step>,
+        overwrites: &Overwrites,
+        outlasts: impl Fn(Value) -> bool,
+    ) -> Self {
         let (entries, makers, owners, memory, ready, in_flight, unfinished, order) = Default::default();
         let (cursor, extra, cap) = (0, 0, 0);
         let mut this = Self {
@@ -127,7 +140,8 @@ impl<'a> Scheduler<'a> {
             cap,
             order,
         };
-        steps.into_iter().for_each(|step| this.add(step));
+        let mut readers = FxHashMap::default();
+        steps.into_iter().for_each(|step| this.add(step, overwrites, &mut readers));
         for index in (0..this.entries.len()).rev() {
             let entry = &this.entries[index];
             let lasting = Vec::from_iter(entry.results.iter().copied().filter(|it| outlasts(*it)));
@@ -142,12 +156,18 @@ impl<'a> Scheduler<'a> {
         this
     }
 
-    fn add(&mut self, step: Step) {
+    /// `readers` has the steps so far that use each value or its aliases.
+    fn add(&mut self, step: Step, overwrites: &Overwrites, readers: &mut FxHashMap<Value, Vec<usize>>) {
         let (graph, index) = (self.graph, self.entries.len());
         let (mut uses, results) = (step.uses(graph), step.results(graph).to_vec());
         uses.sort_unstable();
         uses.dedup();
-        let needed = BTreeSet::from_iter(uses.iter().filter_map(|it| self.makers.get(it)).copied());
+        let mut needed = BTreeSet::from_iter(uses.iter().filter_map(|it| self.makers.get(it)).copied());
+        // An array that is overwritten before its readers are done would have to be copied.
+        let overwritten =
+            results.iter().filter_map(|it| overwrites.array_of(*it)).filter(|it| !graph[*it].fits_registers());
+        needed.extend(overwritten.flat_map(|array| readers.remove(&self.owner(array))).flatten());
+        uses.iter().for_each(|value| readers.entry(self.owner(*value)).or_default().push(index));
         needed.iter().for_each(|maker| self.entries[*maker].users.push(index));
         self.makers.extend(results.iter().map(|result| (*result, index)));
         match (&step, &uses[..]) {
@@ -200,7 +220,7 @@ impl<'a> Scheduler<'a> {
                 return None;
             }
         }
-        at_cursor.filter(|index| is_idle || self.entries[*index].exchange.is_none())
+        at_cursor.filter(|index| is_idle || (self.entries[*index].exchange.is_none() && self.extra <= self.cap))
     }
 
     /// Whether it is a collective that gives more than it takes.

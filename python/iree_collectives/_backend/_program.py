@@ -47,7 +47,7 @@ class Compiled:
     # The partitioned program or its outline, from which JAX learns the shardings.
     description: bytes
     positions: list[str]
-    # A hash of the program without its source locations.
+    # A hash of the program without its source locations, and of what orders its collectives.
     identity: int = 0
     # Either a module, with its callbacks, its foreign calls and what `_count_elements` gives,
     vmfb: bytes | None = None
@@ -138,7 +138,7 @@ def _find_or_compile(
             result_memory_kinds=[_memory_kind(port) for port in port_attributes(module)[1]],
             donated=_usable_donations(per_rank.donated, arguments, results),
             description=_describe(per_rank, is_eager) if can_be_kept else _jaxlib.bytecode(per_rank.module),
-            identity=int.from_bytes(shared[:8]),
+            identity=int.from_bytes(_native.digest([shared, _compiler.order_of_collectives()])[:8]),
         )
         if not (is_eager and _leave_to_host(compiled, safe, per_rank)):
             try:
@@ -150,8 +150,8 @@ def _find_or_compile(
                 return compile(dict.fromkeys(targets, False))
         return marshal.dumps(vars(compiled))
 
-    choices = source.open_ports, is_eager, targets, _native.is_on_one_host()
-    parts = [b"program", identity, which_op_has_which, repr(choices).encode()]
+    choices = repr((source.open_ports, is_eager, targets)).encode()
+    parts = [b"program", identity, which_op_has_which, choices, _compiler.order_of_collectives()]
     return dict(marshal.loads(_compiler.cached(name, parts if can_be_kept else None, lambda: compile(targets))))
 
 
