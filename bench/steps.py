@@ -103,7 +103,7 @@ def measure(make: Callable[[int], Step]) -> str:
             result = step(*arguments).block_until_ready()
             times.append(time.perf_counter() - start)
     digest = hashlib.sha256(np.asarray(result.addressable_data(0)).tobytes()).hexdigest()
-    return f"{make.__name__} {1e3 * min(times[1:])} {(bytes_sent() - before) / CALLS} {digest}"
+    return f"step: {make.__name__} {1e3 * min(times[1:])} {(bytes_sent() - before) / CALLS} {digest}"
 
 
 def main(side: str, address: str) -> None:
@@ -118,7 +118,7 @@ def main(side: str, address: str) -> None:
         jax.config.update("jax_platforms", "iree_collectives")
     lines = [measure(it) for it in (data_parallel, automatic, scanned_fsdp, tensor_parallel, stencil, spectral)]
     if jax.process_index() == 0:
-        print("\n".join(lines))
+        print("", *lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,14 @@ fn steps(sandbox: &Sandbox, mut command: Command, side: &str) -> Result<Vec<Step
             digest: digest.into(),
         })
     };
-    sandbox.run(&mut command).assert_success().stdout.lines().map(step).collect()
+    sandbox
+        .run(&mut command)
+        .assert_success()
+        .stdout
+        .lines()
+        .filter_map(|it| it.strip_prefix("step: "))
+        .map(step)
+        .collect()
 }
 
 pub fn run(sandbox: &Sandbox, python: &Path) -> Result<()> {
