@@ -19,10 +19,10 @@ const HEADER_BYTES: usize = size_of::<Fingerprint>();
 /// Where an envelope's payload starts. AMD's cores copy several times slower to a place just past a line's start.
 const PAYLOAD: usize = 64;
 const HEADER: usize = PAYLOAD - HEADER_BYTES;
-/// Just within what Open MPI sends over TCP without a handshake.
-const EAGER_BYTES: usize = 63 << 10;
-/// Up to here, several messages without a handshake are faster than one with it.
-const FRAGMENTED_BYTES: usize = 256 << 10;
+/// Every message travels in fragments of at most this. With a long one, each side would write all of it before it read
+/// any, and wait behind its own bytes for the answer to MPI's handshake. So the two directions would take turns.
+/// Open MPI's TCP needs no handshake up to 64 KiB, and where a transport does, the fragments' handshakes overlap.
+const FRAGMENT_BYTES: usize = 63 << 10;
 /// Streams that share a link fill it less well than one does, so they overlap by only this much.
 const WINDOW_BYTES: usize = 64 << 10;
 /// Each must have room for whatever a peer in another call may send, so only this many are held at once.
@@ -129,12 +129,9 @@ fn in_row(spans: &[Span], row: Span) -> impl Iterator<Item = (Span, Span)> {
     })
 }
 
-/// How a message travels. A first fragment is short enough for an envelope.
+/// An empty message is one fragment if it is the first, for the sake of its header.
 fn fragments(whole: Span, is_first: bool) -> impl Iterator<Item = Span> {
-    let is_fragmented = whole.len() <= FRAGMENTED_BYTES;
-    let steps = steps_of(whole.len(), if is_fragmented { EAGER_BYTES } else { whole.len() });
-    let header_alone = (is_first && !is_fragmented).then_some(Span::EMPTY);
-    header_alone.into_iter().chain(steps.filter(move |it| is_first || !it.is_empty()).map(move |it| whole.part(it)))
+    steps_of(whole.len(), FRAGMENT_BYTES).filter(move |it| is_first || !it.is_empty()).map(move |it| whole.part(it))
 }
 
 impl<'a> Conversation<'a> {
@@ -213,19 +210,6 @@ impl<'a> Conversation<'a> {
         sent
     }
 
-    /// Compares calls ahead of a message each way of these lengths, if both will take a handshake.
-    ///
-    /// Otherwise our send could get under way before our receive is posted. The answer that lets the peer begin would
-    /// then queue behind our data, and the two directions would take turns.
-    pub fn prepare(&mut self, (to, sent): (usize, usize), (from, received): (usize, usize)) -> Result<()> {
-        if sent.min(received) <= FRAGMENTED_BYTES || self.awaited.contains(from) {
-            return Ok(());
-        }
-        self.send(to, None)?;
-        self.receive(from, None)?;
-        self.wait(Mark { departures: 0, ..self.mark() })
-    }
-
     fn envelope_for(&self, peer: usize, fragment: Span) -> Result<Block> {
         let mut envelope = self.pool.allocate(PAYLOAD + fragment.len())?;
         envelope[HEADER..PAYLOAD].copy_from_slice(bytemuck::bytes_of(&self.call.shown.towards(peer, self.pattern)));
@@ -268,7 +252,7 @@ impl<'a> Conversation<'a> {
             _ if arrival.request.is_some() => return Ok(()),
             true if self.envelopes < ENVELOPES => {
                 self.envelopes += 1;
-                &mut arrival.envelope.insert(self.pool.allocate(PAYLOAD + EAGER_BYTES)?)[HEADER..]
+                &mut arrival.envelope.insert(self.pool.allocate(PAYLOAD + FRAGMENT_BYTES)?)[HEADER..]
             }
             false if self.verified.contains(arrival.peer) => arrival.place.bytes_mut(),
             _ => return Ok(()),

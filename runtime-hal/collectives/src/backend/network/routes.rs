@@ -60,8 +60,6 @@ pub fn direct<O: Iterator<Item = Span>, I: Iterator<Item = Span>>(
     for distance in 1..size {
         let (to, from) = ((me + size - distance) % size, (me + distance) % size);
         conversation.wait_for_turn_of(from)?;
-        let [sent, received] = [outgoing(to).next(), incoming(from).next()].map(|span| span.map_or(0, Span::len));
-        conversation.prepare((to, sent), (from, received))?;
         in_messages(outgoing(to), distance == 1, |spans| conversation.send(to, spans))?;
         in_messages(incoming(from), distance == 1, |spans| conversation.receive(from, spans))?;
     }

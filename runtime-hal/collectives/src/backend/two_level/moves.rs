@@ -125,9 +125,6 @@ pub fn send_recv(
 ) -> Result<()> {
     let peers = target.into_iter().chain(source.filter(|_| source != target));
     pipeline::<2>(conversation, (0..operation.bytes(), STEP_BYTES), 0, |conversation, stage, step, _| {
-        if let (0, Some(target), Some(source)) = (stage, target, source) {
-            conversation.prepare((target, step.len()), (source, step.len()))?;
-        }
         for peer in peers.clone().filter(|_| stage == 0) {
             conversation.send(peer, (target == Some(peer)).then(|| ours.operand.part(step.clone())))?;
             conversation.receive(peer, (source == Some(peer)).then(|| ours.result.part(step.clone())))?;
