@@ -1,5 +1,5 @@
 // A trip sums the gradient of the one before, and gathers the weights of the one after.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK: call all_gather
 // CHECK: while
 // CHECK-DAG: start {{.*}} call all_reduce

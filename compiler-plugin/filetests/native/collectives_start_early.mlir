@@ -1,5 +1,5 @@
 // Each sum starts when its operand is ready, whatever the program's order, and is waited for at the end.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK: fuses(sine)
 // CHECK-NEXT: start
 // CHECK-NEXT: call product

@@ -2,7 +2,7 @@
 // CHECK-LABEL: main.sweep
 // CHECK: = multiply_add %0, %1, %2
 // CHECK-NOT: multiply_add
-// CHECK-LABEL: main.readers-first
+// CHECK-LABEL: main.scatters
 func.func @main(%a: tensor<100xf32>, %b: tensor<100xf32>, %c: tensor<100xf32>) -> (tensor<100xf32>, tensor<100xf32>) {
   %ab = stablehlo.multiply %a, %b : tensor<100xf32>
   %y = stablehlo.add %ab, %c : tensor<100xf32>

@@ -1,5 +1,5 @@
 // A transpose and a product are computed inside the loops of the sum, and only its result is stored.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK-NOT: scratch
 // CHECK: = reduction {{.*}} reads(%0@b0) fuses(multiply)
 // CHECK-NEXT: yield

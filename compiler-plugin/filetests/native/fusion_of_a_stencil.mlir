@@ -1,5 +1,5 @@
 // Slices, a padding and elementwise ops are one pass.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK-NOT: scratch
 // CHECK: = elementwise {{.*}} fuses({{.*}}concatenate{{.*}})
 // CHECK-NEXT: yield

@@ -1,5 +1,5 @@
 // The rows that need no neighbour are computed while the face travels.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK: start {{.*}} call send_recv
 // CHECK-NEXT: interior
 // CHECK-NEXT: wait

@@ -1,5 +1,5 @@
 // One nest makes the new interior and keeps the old border.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK-NOT: update
 // CHECK: = elementwise {{.*}} fuses(add, concatenate)
 // CHECK-NOT: update

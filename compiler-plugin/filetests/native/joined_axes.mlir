@@ -1,5 +1,5 @@
 // The transposes cancel only while the remainder is fused. It is a result, so its transpose is stored before it is flattened.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK: [[HIDDEN:%[0-9]+@b[0-9]+]] = elementwise {{.*}} fuses(remainder)
 // CHECK-NEXT: [[TURNED:%[0-9]+@b[0-9]+]] = elementwise {{.*}} reads([[HIDDEN]]) fuses()
 // CHECK-NEXT: = elementwise {{.*}} reads([[TURNED]]) fuses(negate)

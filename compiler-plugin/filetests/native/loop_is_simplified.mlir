@@ -7,7 +7,7 @@
 // CHECK: exponential
 // CHECK: = while
 // CHECK-NOT: {{exponential|tanh}}
-// CHECK-LABEL: main.readers-first
+// CHECK-LABEL: main.scatters
 func.func @main(%x: tensor<100xf32>, %trips: tensor<i32>) -> tensor<100xf32> {
   %zero = stablehlo.constant dense<0> : tensor<i32>
   %one = stablehlo.constant dense<1> : tensor<i32>

@@ -1,5 +1,5 @@
 // Each may meet one in the other branch, so they stay apart, and one whose result is unused still runs.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK-COUNT-4: call all_reduce
 func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>, %flag: tensor<i1>) -> tensor<4xf32> {
   %z = "stablehlo.if"(%flag) ({

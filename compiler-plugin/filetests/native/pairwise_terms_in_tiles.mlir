@@ -1,7 +1,7 @@
 // The weights are read twice, yet only one tile's are ever stored.
 // CHECK-LABEL: main.tile0-plan
 // CHECK: fuses({{.*}}exp
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK-NOT: 16000000 bytes
 // CHECK: call function_0_tile0 for 2000 by
 func.func @main(%x: tensor<2000xf32>) -> tensor<2000xf32> {

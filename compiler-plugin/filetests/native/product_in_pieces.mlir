@@ -1,5 +1,5 @@
 // One half of the product travels while the other is computed.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK: call product
 // CHECK-NEXT: start {{.*}} call all_reduce
 // CHECK: call product

@@ -1,5 +1,5 @@
 // A state that cannot be computed in place changes places with a spare buffer, and is not copied back.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK: = while
 // CHECK-NOT: copy
 // CHECK: rotate

@@ -1,5 +1,5 @@
 // No trip copies the array that it updates.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK: = while
 // CHECK-NOT: copy
 // CHECK: = {{.*}}update

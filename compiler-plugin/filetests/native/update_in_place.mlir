@@ -1,5 +1,5 @@
 // A donated argument is updated where it lies, and is the result.
-// CHECK-LABEL: main.plan
+// CHECK-LABEL: main.plan.txt
 // CHECK: b0: 25600 bytes, argument 0, overwritten
 // CHECK-NOT: {{copy|25600 bytes}}
 // CHECK: yield %{{[0-9]+}}@b0
