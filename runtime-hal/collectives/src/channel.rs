@@ -270,6 +270,8 @@ impl Channel {
 
     fn run_or_fail(&self, operation: &Operation, flags: u8, send: &[u8], recv: &mut [u8]) -> Result<()> {
         if self.endpoint.progress.is_busy() {
+            // A forked child has the queue without its thread.
+            self.job().watch().check()?;
             self.endpoint.wait(self.endpoint.progress.started())?;
         }
         self.run_checked(operation, flags, send, recv, None).map_err(|error| self.job().watch().fail_with(error))
