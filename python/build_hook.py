@@ -1,9 +1,9 @@
 """Builds the Rust half of the wheel, for `pip install` and `make dist`."""
 
 import os
+import platform
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,10 @@ class CargoBuild(BuildHookInterface):  # type: ignore[type-arg]
         make = ["make", "--no-print-directory", "binaries", f"CARGO_TARGET_DIR={folder}"]
         subprocess.run(make, cwd=self.root, env=environment, check=True)
 
-        built = Path(self.root, folder, environment.get("CARGO_BUILD_TARGET", ""), "release")
+        triple = environment.get("CARGO_BUILD_TARGET", "")
+        built = Path(self.root, folder, triple, "release")
         build_data["force_include"][str(built / "libiree_collectives_python.so")] = "iree_collectives/_native.abi3.so"
         build_data["shared_data"][str(built / PLUGIN)] = f"lib/iree-collectives/{PLUGIN}"
         build_data["shared_scripts"] |= {str(built / command): command for command in COMMANDS}
         build_data["pure_python"] = False
-        build_data["tag"] = "cp311-abi3-" + sysconfig.get_platform().replace("-", "_")
+        build_data["tag"] = "cp311-abi3-linux_" + (triple.partition("-")[0] or platform.machine())

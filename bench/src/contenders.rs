@@ -6,8 +6,8 @@ use crate::{
 };
 use anyhow::{Result, bail, ensure};
 use collectives::{Block, Channel, Job, JobOptions, Operation, Pattern};
+use cpu::vectorized;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
-use multiversion::multiversion;
 use std::{path::Path, ptr, slice};
 
 /// One rank of a contender. It owns an operand and a result.
@@ -153,10 +153,11 @@ impl Floor {
     }
 }
 
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-fn add(left: &[f32], right: &[f32], first: &mut [f32], second: &mut [f32]) {
-    for (((left, right), first), second) in left.iter().zip(right).zip(first).zip(second) {
-        (*first, *second) = (left + right, left + right);
+vectorized! {
+    fn add(left: &[f32], right: &[f32], first: &mut [f32], second: &mut [f32]) {
+        for (((left, right), first), second) in left.iter().zip(right).zip(first).zip(second) {
+            (*first, *second) = (left + right, left + right);
+        }
     }
 }
 

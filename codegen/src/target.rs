@@ -1,17 +1,77 @@
-//! The x86-64 CPU that code is made for.
+//! The CPU that code is made for. Nothing else in this crate names an architecture or a feature.
+
+#[derive(Clone, Copy, PartialEq)]
+enum Architecture {
+    X86_64,
+    Aarch64,
+}
 
 pub struct Target {
-    pub cpu: String,
+    architecture: Architecture,
+    cpu: String,
     /// LLVM's list, such as `+avx2,-avx512f`.
-    pub features: String,
+    features: String,
 }
 
 impl Target {
-    pub fn has(&self, feature: &str) -> bool {
+    /// From LLVM's names. `None` for an architecture that has no native code.
+    pub fn new(triple: &str, cpu: &str, features: &str) -> Option<Self> {
+        let (architecture, baseline) = match triple.split('-').next()? {
+            "x86_64" => (Architecture::X86_64, "x86-64"),
+            "aarch64" | "arm64" => (Architecture::Aarch64, "generic"),
+            _ => return None,
+        };
+        let cpu = if ["", "generic"].contains(&cpu) { baseline } else { cpu };
+        Some(Self { architecture, cpu: cpu.into(), features: features.into() })
+    }
+
+    /// Every Arm CPU can do what x86-64 has needed an extension for.
+    fn is_arm_or_has(&self, x86_feature: &str) -> bool {
+        self.architecture == Architecture::Aarch64 || self.has(x86_feature)
+    }
+
+    fn has(&self, feature: &str) -> bool {
         self.features.split(',').any(|it| it.strip_prefix('+') == Some(feature))
     }
 
-    pub fn vector_bytes(&self) -> usize {
+    pub(crate) fn has_fma(&self) -> bool {
+        self.is_arm_or_has("fma")
+    }
+
+    pub(crate) fn converts_f16(&self) -> bool {
+        self.is_arm_or_has("f16c")
+    }
+
+    pub(crate) fn rounds_to_whole_numbers(&self) -> bool {
+        self.is_arm_or_has("sse4.1")
+    }
+
+    /// On Arm that is NEON's, since SVE's length is not known until the code runs.
+    pub(crate) fn vector_bytes(&self) -> usize {
         [("avx512bw", 64), ("avx2", 32)].into_iter().find(|(feature, _)| self.has(feature)).map_or(16, |it| it.1)
+    }
+
+    /// The first lines of an LLVM module.
+    pub(crate) fn module_header(&self) -> String {
+        let (name, layout) = match self.architecture {
+            Architecture::X86_64 => ("x86_64", "i64:64-i128:128-f80:128-n8:16:32:64-S128"),
+            Architecture::Aarch64 => ("aarch64", "i8:8:32-i16:16:32-i64:64-i128:128-n32:64-S128-Fn32"),
+        };
+        format!(
+            "target datalayout = \"e-m:e-p270:32:32-p271:32:32-p272:64:64-{layout}\"\n\
+             target triple = \"{name}-unknown-unknown-elf\"\n"
+        )
+    }
+
+    pub(crate) fn function_attributes(&self) -> String {
+        let (widths, first_feature) = match self.architecture {
+            // The gather instructions are slower than separate loads on AMD's cores, and on Intel's with current microcode.
+            Architecture::X86_64 => {
+                (r#""prefer-vector-width"="512" "min-legal-vector-width"="512" "#, "+prefer-no-gather")
+            }
+            Architecture::Aarch64 => ("", "+neon"),
+        };
+        let (cpu, features) = (&self.cpu, format!("{first_feature},{}", self.features));
+        format!(r#"{widths}"target-cpu"="{cpu}" "target-features"="{}""#, features.trim_end_matches(','))
     }
 }

@@ -27,24 +27,24 @@ pub enum Hidden {
     CloseStream,
 }
 
-/// In the order of [`Hidden`], each with where to look first: its place in the table of PyPI's build. A search of all
+/// In the order of [`Hidden`].
+const SYMBOLS: [&str; 9] = [
+    "_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev",
+    "_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE",
+    "LLVMContextCreate",
+    "LLVMContextDispose",
+    "LLVMCreateMemoryBufferWithMemoryRangeCopy",
+    "LLVMParseIRInContext",
+    "_ZN4llvm14raw_fd_ostreamC1EibbNS_11raw_ostream11OStreamKindE",
+    "_ZN4llvm18WriteBitcodeToFileERKNS_6ModuleERNS_11raw_ostreamEbPKNS_18ModuleSummaryIndexEbPSt5arrayIjLm5EE",
+    "_ZN4llvm14raw_fd_ostreamD1Ev",
+];
+
+/// Where to look first for each: its places in the tables of PyPI's builds, for x86-64 and aarch64. A search of all
 /// 600,000 takes a tenth of a small program's compile.
-const SYMBOLS: [(&str, usize); 9] = [
-    ("_ZN4mlir13iree_compiler15getIreeRevisionB5cxx11Ev", 23_547),
-    (
-        "_ZN4mlir13iree_compiler15PluginRegistrar14registerPluginESt10unique_ptrINS0_26AbstractPluginRegistrationESt14default_deleteIS3_EE",
-        23_435,
-    ),
-    ("LLVMContextCreate", 1_035),
-    ("LLVMContextDispose", 1_038),
-    ("LLVMCreateMemoryBufferWithMemoryRangeCopy", 1_856),
-    ("LLVMParseIRInContext", 607_169),
-    ("_ZN4llvm14raw_fd_ostreamC1EibbNS_11raw_ostream11OStreamKindE", 16_130),
-    (
-        "_ZN4llvm18WriteBitcodeToFileERKNS_6ModuleERNS_11raw_ostreamEbPKNS_18ModuleSummaryIndexEbPSt5arrayIjLm5EE",
-        458_327,
-    ),
-    ("_ZN4llvm14raw_fd_ostreamD1Ev", 16_107),
+const LIKELY_PLACES: [[usize; SYMBOLS.len()]; 2] = [
+    [23_547, 23_435, 1_035, 1_038, 1_856, 607_169, 16_130, 458_327, 16_107],
+    [49_548, 49_379, 4_416, 4_419, 5_237, 1_129_972, 34_530, 827_913, 34_507],
 ];
 
 pub struct CompilerLibrary {
@@ -77,8 +77,9 @@ impl CompilerLibrary {
         let elf = ElfFile64::<LittleEndian>::parse(&*bytes)?;
         let names = elf.section_by_name(".strtab").map(|section| section.data()).transpose()?.unwrap_or_default();
         let table = elf.elf_symbol_table().symbols();
-        let addresses = SYMBOLS.map(|(wanted, likely)| {
-            let found = table.get(likely).into_iter().chain(table).find(|symbol| {
+        let addresses = std::array::from_fn(|number| {
+            let (wanted, likely) = (SYMBOLS[number], LIKELY_PLACES.iter().filter_map(|it| table.get(it[number])));
+            let found = likely.chain(table).find(|symbol| {
                 let name = names.get(symbol.st_name(LittleEndian) as usize..).unwrap_or_default();
                 name.get(wanted.len()) == Some(&0) && name.starts_with(wanted.as_bytes())
             });

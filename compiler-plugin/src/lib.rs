@@ -9,6 +9,7 @@
 //!
 //! An op that cannot be lowered is always an error at that op.
 
+mod calling_convention;
 mod compiler_library;
 mod dump;
 mod emit;

@@ -1,4 +1,4 @@
-//! Compiles a module of static shapes, for one x86-64 CPU, to machine code with [`codegen`].
+//! Compiles a module of static shapes, for one CPU, to machine code with [`codegen`].
 //!
 //! What is then left for IREE is a shell, which only holds that code and its constants. A module that this cannot take
 //! stays as it is, and goes through IREE's own pipeline.
@@ -29,7 +29,7 @@ use crate::{
     settings::Settings,
     stored_manifest,
 };
-use codegen::{Builder, Function, Library, Options, Target};
+use codegen::{Builder, Function, Library, Options};
 use manifest::{
     Collective, Stored, TensorType,
     native::{Native, NativeFunction, Site, Work},
@@ -62,10 +62,10 @@ pub fn run(module: &mut Module) -> Result {
 /// An obstacle leaves the module as it is.
 fn make_native(module: &Module, mut stored: Stored) -> std::result::Result<(), Failure> {
     let settings = Settings::get(module.op()).map_err(Failure::Error)?;
-    let other_target = || Failure::Obstacle(module.op().error("has native code only for one x86-64 CPU"));
-    let [cpu, features] = settings.targets.only_x86_cpu().ok_or_else(other_target)?;
+    let other_target = || Failure::Obstacle(module.op().error("has native code only for one x86-64 or aarch64 CPU"));
+    let target = settings.targets.only_cpu().ok_or_else(other_target)?;
     let options = Options {
-        target: &Target { cpu, features },
+        target: &target,
         verifies_each_pass: environment::verifies_each_pass(module.op()).map_err(Failure::Error)?,
         tile_size: environment::tile_size(module.op()).map_err(Failure::Error)?,
         times_loops: environment::times_loops(module.op()).map_err(Failure::Error)?,

@@ -4,10 +4,8 @@
 //! IREE compares a hash of those headers before it uses a plugin, and we answer with a hash only
 //! for the releases whose layout was checked.
 
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
-compile_error!("the plugin follows the x86-64 Linux C++ calling convention");
-
 use crate::{
+    calling_convention::returning_through_memory,
     compiler_library::{CompilerLibrary, Hidden},
     pass::{self, Stage},
 };
@@ -38,7 +36,7 @@ pub struct PluginInfo {
 struct CxxString {
     data: *const c_char,
     length: usize,
-    storage: [u8; 16],
+    storage: [MaybeUninit<u8>; 16],
 }
 
 #[repr(C)]
@@ -53,7 +51,7 @@ struct RegistrationVtable {
     activation_policy: extern "C" fn() -> c_int,
     /// `globalInitialize`, `registerPasses`, `initializeCLI`, `registerGlobalDialects`.
     global_hooks: [extern "C" fn(); 4],
-    create_session: unsafe extern "C" fn(result: *mut *mut Session) -> *mut *mut Session,
+    create_session: unsafe extern "C" fn(),
 }
 
 #[repr(C)]
@@ -80,7 +78,7 @@ static REGISTRATION_VTABLE: RegistrationVtable = RegistrationVtable {
     destructors: [nothing; 2],
     activation_policy: activated_by_default,
     global_hooks: [nothing; 4],
-    create_session,
+    create_session: create_session_from_cxx,
 };
 
 static SESSION_VTABLE: SessionVtable = SessionVtable {
@@ -120,11 +118,12 @@ pub extern "C" fn iree_get_compiler_plugin_info() -> *const PluginInfo {
 fn bind_to_compiler() -> Result<u64, Box<dyn Error>> {
     let library = CompilerLibrary::get()?;
     let [revision, register] = [Hidden::Revision, Hidden::RegisterPlugin].map(|it| library.address(it));
-    let mut text = MaybeUninit::<CxxString>::uninit();
-    // SAFETY: the mangled name fixes the signature `std::string ()`, which returns through a pointer.
+    // SAFETY: the mangled name fixes the signature `std::string ()`. C returns a struct of that size in the same way.
     let revision = unsafe {
-        transmute::<usize, unsafe extern "C" fn(*mut CxxString)>(revision)(text.as_mut_ptr());
-        CStr::from_ptr(text.assume_init_ref().data).to_string_lossy().into_owned()
+        let text = transmute::<usize, unsafe extern "C" fn() -> CxxString>(revision)();
+        // A short string points into itself, and has been moved since.
+        let start = if text.length < text.storage.len() { text.storage.as_ptr().cast() } else { text.data };
+        CStr::from_ptr(start).to_string_lossy().into_owned()
     };
     let release = revision.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
     let Some((_, hash)) = RELEASES.iter().find(|(supported, _)| *supported == release) else {
@@ -138,7 +137,8 @@ fn bind_to_compiler() -> Result<u64, Box<dyn Error>> {
 
 unsafe extern "C" fn register(registrar: *mut c_void) -> bool {
     let Some(register_plugin) = REGISTER_PLUGIN.get() else { return false };
-    let id = CxxString { data: PLUGIN_ID.as_ptr(), length: PLUGIN_ID.count_bytes(), storage: [0; 16] };
+    let id =
+        CxxString { data: PLUGIN_ID.as_ptr(), length: PLUGIN_ID.count_bytes(), storage: [MaybeUninit::uninit(); 16] };
     let mut registration = Box::into_raw(Box::new(Registration { vtable: &REGISTRATION_VTABLE, id }));
     // SAFETY: IREE passed its registrar. The destructors do nothing, so the static id is never freed.
     unsafe { register_plugin(registrar, &mut registration) };
@@ -154,6 +154,8 @@ extern "C" fn no() -> bool {
 extern "C" fn activated_by_default() -> c_int {
     1
 }
+
+returning_through_memory!(create_session_from_cxx => create_session);
 
 unsafe extern "C" fn create_session(result: *mut *mut Session) -> *mut *mut Session {
     let session = Box::new(Session { vtable: &SESSION_VTABLE, context: ptr::null_mut() });

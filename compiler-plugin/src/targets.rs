@@ -1,6 +1,7 @@
 //! What a module is being compiled for.
 
 use crate::ir::{Op, Result};
+use codegen::Target;
 
 pub const HOW_TO_NAME_A_CPU: &str = "give iree-compile --iree-hal-target-device=local \
     --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host, or use iree-collectives-compile";
@@ -39,13 +40,11 @@ impl Targets {
         Self { devices: Vec::new(), text }
     }
 
-    /// LLVM's name and list of features, if the one target is an x86-64 CPU.
-    pub fn only_x86_cpu(&self) -> Option<[String; 2]> {
-        (self.backends() == ["llvm-cpu"] && self.quoted_after("target_triple = \"").first()?.starts_with("x86_64"))
-            .then_some(())?;
-        let [cpu, features] =
-            ["cpu = \"", "cpu_features = \""].map(|it| self.quoted_after(it).first().copied().unwrap_or_default());
-        Some([if ["", "generic"].contains(&cpu) { "x86-64" } else { cpu }, features].map(Into::into))
+    /// The one target, if it is a CPU that native code can be made for.
+    pub fn only_cpu(&self) -> Option<Target> {
+        let [triple, cpu, features] = ["target_triple = \"", "cpu = \"", "cpu_features = \""]
+            .map(|it| self.quoted_after(it).first().copied().unwrap_or_default());
+        Target::new(triple, cpu, features).filter(|_| self.backends() == ["llvm-cpu"])
     }
 
     /// The affinity of the device, if there is just one.
@@ -62,7 +61,14 @@ impl Targets {
     /// The features of the CPU target, if there is just one.
     pub fn cpu_features(&self) -> Vec<String> {
         let [list] = self.quoted_after("cpu_features = \"")[..] else { return Vec::new() };
-        list.split(',').filter_map(|feature| feature.strip_prefix('+')).map(Into::into).collect()
+        // An Arm host's list has its model's features, and then those that its kernel shows and hides.
+        let mut features: Vec<String> = Vec::new();
+        for (sign, name) in list.split(',').filter_map(|it| it.split_at_checked(1)) {
+            let takes_its_extensions = sign == "-" && ["sve", "sme"].contains(&name);
+            features.retain(|it| it != name && !(takes_its_extensions && it.starts_with(name)));
+            features.extend((sign == "+" && !name.starts_with("reserve-")).then(|| name.into()));
+        }
+        features
     }
 
     fn quoted_after(&self, opening: &str) -> Vec<&str> {

@@ -10,8 +10,8 @@ ranks between calls. `iree_collectives.strided` has collectives for use inside `
 from ._compile import compile
 from ._devices import devices
 from ._module import Module, load
-from ._native import Error
+from ._native import Error, __version__
 from ._resident import Resident
 from ._session import Session
 
-__all__ = ["Error", "Module", "Resident", "Session", "compile", "devices", "load"]
+__all__ = ["Error", "Module", "Resident", "Session", "__version__", "compile", "devices", "load"]

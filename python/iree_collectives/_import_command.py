@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ._files import write_whole
-from ._native import Error
+from ._native import Error, __version__
 
 
 def main() -> None:
@@ -15,6 +15,7 @@ def main() -> None:
     )
     parser.add_argument("input", help="StableHLO text or bytecode, or a jax.export artifact; - for standard input")
     parser.add_argument("-o", "--output", default="-", help="where to write the text; by default standard output")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     options = parser.parse_args()
     try:
         source = sys.stdin.buffer.read() if options.input == "-" else Path(options.input).read_bytes()

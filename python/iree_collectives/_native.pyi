@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+__version__: str
+
 _HostArray = tuple[tuple[int, ...], NDArray[np.uint8]]
 
 class Error(RuntimeError): ...

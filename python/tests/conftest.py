@@ -1,5 +1,6 @@
 import math
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -19,6 +20,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]
+IS_X86 = platform.machine() == "x86_64"
+# One that any host of this architecture can run the code of, and that a job's processes can be held to.
+COMMON_CPU = "x86-64-v3" if IS_X86 else "generic"
 LOCAL_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

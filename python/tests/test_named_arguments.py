@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from conftest import mesh_of
+from conftest import IS_X86, mesh_of
 from jax import P
 from safetensors.numpy import load_file, save_file
 
@@ -112,4 +112,4 @@ def test_describe_shows_names_and_cpu_features(run_rank):
     description = run_rank("--describe").stdout
     assert ", named params.layers.10.w\n" in description
     assert "CPU features: " in description
-    assert "sse2" in description
+    assert ("sse2" if IS_X86 else "neon") in description

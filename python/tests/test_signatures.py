@@ -7,7 +7,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from conftest import REPOSITORY
+from conftest import IS_X86, REPOSITORY
 
 import iree_collectives
 
@@ -61,9 +61,14 @@ def test_a_call_that_differs_from_the_compiled_one_is_refused(module):
         module(jax.random.key(0, impl="rbg"), KEY, shift=X)
 
 
+def stored(name):
+    """The file that an earlier release wrote, if its code runs here."""
+    return [REPOSITORY / "tests/stored" / name] if IS_X86 else []
+
+
 def test_load_restores_the_users_classes(module, tmp_path):
     module.save(tmp_path / "draw.vmfb")
-    for path in (tmp_path / "draw.vmfb", REPOSITORY / "tests/stored/pytrees_2.vmfb"):
+    for path in (tmp_path / "draw.vmfb", *stored("pytrees_2.vmfb")):
         assert_drawn(**vars(iree_collectives.load(path, results_like=Draw(0, 0))(KEY, 4, KEY, shift=X)))
         assert_drawn(*iree_collectives.load(path)(KEY, KEY, shift=X, mode="down"))
     with pytest.raises(ValueError, match="results_like has the leaves"):
@@ -92,7 +97,7 @@ def arguments_of_scaled(scale=2, order="ab", point=Point):
 def test_another_static_part_of_a_pytree_is_refused(tmp_path):
     compiled = iree_collectives.compile(scaled, *arguments_of_scaled())
     compiled.save(tmp_path / "scaled.vmfb")
-    loaded = map(iree_collectives.load, (tmp_path / "scaled.vmfb", REPOSITORY / "tests/stored/pytrees_3.vmfb"))
+    loaded = map(iree_collectives.load, (tmp_path / "scaled.vmfb", *stored("pytrees_3.vmfb")))
     for module in compiled, *loaded:
         np.testing.assert_array_equal(module(*arguments_of_scaled()), X)
         np.testing.assert_array_equal(module({"first": (X,)}, (5 * X, X), (X, 3 * X)), X)
@@ -119,6 +124,7 @@ def test_a_loaded_module_knows_a_static_function_only_by_its_name(tmp_path):
         saved(lambda x: -x)(Layer(X, lambda x: x))
 
 
+@pytest.mark.skipif(not IS_X86, reason="no release wrote that format on Arm")
 def test_pytrees_of_format_1_open():
-    found = iree_collectives.load(REPOSITORY / "tests/stored/pytrees_1.vmfb")({"a": X, "b": [X]})
+    found = iree_collectives.load(*stored("pytrees_1.vmfb"))({"a": X, "b": [X]})
     np.testing.assert_array_equal(found["sum"], 2 * X)

@@ -137,14 +137,27 @@ fn a_module_with_zeros_in_any_part_is_refused() {
     }
 }
 
-/// No CPU has both.
 #[test]
 fn a_module_that_needs_a_rare_feature_is_refused() {
+    // No x86-64 CPU has both. No Arm server has either yet.
+    let [usual, rare] = if cfg!(target_arch = "x86_64") { ["avxifma", "xop"] } else { ["sme2", "faminmax"] };
     let sandbox = prepared(2, &sum_program(2));
-    let flags = "--iree-llvmcpu-target-cpu=x86-64 --iree-llvmcpu-target-cpu-features=+avxifma,+xop";
-    sandbox.try_compile(&sum_program(2), flags).assert_success();
-    let lacked = if is_x86_feature_detected!("avxifma") { "xop" } else { "avxifma" };
+    let flags = format!("--iree-llvmcpu-target-cpu=generic --iree-llvmcpu-target-cpu-features=+{usual},+{rare}");
+    sandbox.try_compile(&sum_program(2), &flags).assert_success();
+    let lacked = if cpu::is_lacked(usual) { usual } else { rare };
     sandbox.run_shards(0, "").assert_error(&["this CPU lacks", lacked]);
+}
+
+#[test]
+fn a_module_for_another_architecture_is_refused() {
+    let other = if cfg!(target_arch = "x86_64") { "aarch64" } else { "x86_64" };
+    for pipeline in [Pipeline::Native, Pipeline::Iree] {
+        let sandbox = Sandbox::on(pipeline);
+        sandbox.save_shards(2, vector_of);
+        let flags = format!("--iree-llvmcpu-target-triple={other}-linux-gnu --iree-llvmcpu-target-cpu=generic");
+        sandbox.try_compile(&example("device_loop"), &flags).assert_success();
+        sandbox.run_shards(0, "").assert_error(&["m.vmfb was compiled for another target"]);
+    }
 }
 
 #[test]

@@ -12,6 +12,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// Any host can compile for it, so the expected text is the same on all.
+const AVX2: &str = "--iree-llvmcpu-target-triple=x86_64-linux-gnu --iree-llvmcpu-target-cpu=x86-64-v3";
+
 fn file_tests(folder: &str) -> Vec<(PathBuf, String)> {
     let paths = fs::read_dir(repository().join("compiler-plugin/filetests").join(folder))
         .unwrap()
@@ -31,7 +34,7 @@ fn file_check(sandbox: &Sandbox, test: &Path, output: &str) -> Outcome {
 fn lowering() {
     let sandbox = Sandbox::default();
     for (path, text) in file_tests("lowering") {
-        sandbox.try_compile(&text, "--compile-to=preprocessing --iree-llvmcpu-target-cpu=x86-64-v3").assert_success();
+        sandbox.try_compile(&text, &format!("--compile-to=preprocessing {AVX2}")).assert_success();
         file_check(&sandbox, &path, "m.vmfb").assert_success();
     }
 }
@@ -60,7 +63,7 @@ fn native_stages() {
     for (path, _) in file_tests("native") {
         let sandbox = Sandbox::on(Pipeline::Native);
         let mut command = sandbox.command(installed("iree-collectives-compile"));
-        command.arg(&path).args(["--iree-llvmcpu-target-cpu=x86-64-v3", "-o", "m.vmfb"]);
+        command.arg(&path).args(AVX2.split(' ')).args(["-o", "m.vmfb"]);
         sandbox.run(command.env("IREE_COLLECTIVES_DUMP", "dump")).assert_success();
         let entries = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
         let stages = BTreeSet::from_iter(entries(sandbox.path("dump")).flat_map(entries));
@@ -283,10 +286,19 @@ fn a_product_with_a_wider_result_keeps_its_operands_unsigned() {
 fn a_second_target_keeps_the_cpus_features_and_irees_own_products() {
     let (sandbox, program) =
         (Sandbox::default(), include_str!("../../compiler-plugin/filetests/lowering/large_product.mlir"));
-    let targets = "--iree-hal-local-target-device-backends=llvm-cpu --iree-hal-local-target-device-backends=vmvx \
-        --iree-llvmcpu-target-cpu=x86-64-v3";
-    sandbox.try_compile(program, &format!("{targets} --compile-to=preprocessing")).assert_success();
+    let targets = "--iree-hal-local-target-device-backends=llvm-cpu --iree-hal-local-target-device-backends=vmvx";
+    sandbox.try_compile(program, &format!("{targets} {AVX2} --compile-to=preprocessing")).assert_success();
     let text = fs::read_to_string(sandbox.path("m.vmfb")).unwrap();
     let manifest = text.lines().find(|line| line.contains(manifest::REFLECTION_KEY)).unwrap();
     assert!(manifest.contains(r"\22avx2\22") && !text.contains("flow.dispatch"), "{text}");
+}
+
+#[test]
+fn a_feature_that_an_arm_kernel_hides_is_not_asked_of_the_cpu() {
+    let sandbox = Sandbox::on(Pipeline::Native);
+    let target = "--iree-llvmcpu-target-triple=aarch64-linux-gnu --iree-llvmcpu-target-cpu=neoverse-v2";
+    sandbox.try_compile(&sum_program(2), &format!("{target} --iree-llvmcpu-target-cpu-features=-sve")).assert_success();
+    let vmfb = String::from_utf8_lossy(&fs::read(sandbox.path("m.vmfb")).unwrap()).into_owned();
+    let features = vmfb.split("\"cpu_features\":[").nth(1).unwrap().split(']').next().unwrap();
+    assert!(features.contains("\"dotprod\"") && !features.contains("sve"), "{features}");
 }

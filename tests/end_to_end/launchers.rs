@@ -28,7 +28,7 @@ fn loaded_by(sandbox: &Sandbox, command: &mut Command) -> PathBuf {
 #[test]
 fn each_launcher_gets_its_own_library_even_through_a_script() {
     let mut sandbox = prepared(2, &sum_program(2));
-    for launcher in Launcher::ALL {
+    for launcher in Launcher::all() {
         sandbox.launcher = launcher;
         let mut command = sandbox.launch(2, "sh");
         command.args(["-c", "\"$@\" && true", "sh"]).arg(installed("run_rank"));

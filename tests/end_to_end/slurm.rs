@@ -17,6 +17,10 @@ const PLUGINS: [(&str, Launcher); 5] = [
     ("pmi2", Launcher::Intel),
 ];
 
+fn plugins() -> impl Iterator<Item = (&'static str, Launcher)> {
+    PLUGINS.into_iter().filter(|(_, mpi)| Launcher::all().any(|it| it == *mpi))
+}
+
 /// Anywhere else, Slurm's commands would reach the user's cluster.
 fn slurm(sandbox: &Sandbox, program: &str) -> Command {
     let settings = fs::read_to_string(env::var_os("SLURM_CONF").unwrap_or_default()).unwrap_or_default();
@@ -50,7 +54,7 @@ fn run_rank(sandbox: &Sandbox, plugin: (&str, Launcher), tasks: usize) -> Comman
 #[ignore = "make test-slurm"]
 fn the_main_job_and_the_conformance_suite_run_with_either_pmi() {
     let sandbox = prepared(4, &example("all_reduce"));
-    for plugin @ (_, mpi) in PLUGINS {
+    for plugin @ (_, mpi) in plugins() {
         let mut command = run_rank(&sandbox, plugin, 4);
         let stderr = sandbox.run(command.env("IREE_COLLECTIVES_SHOW_PLACEMENT", "1")).assert_success().stderr;
         sandbox.assert_shards(4, |_| sum_over(0..4));

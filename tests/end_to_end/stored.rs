@@ -1,6 +1,6 @@
 //! A file of each stored format, as the release that introduced it wrote it, still opens.
 //!
-//! The modules are for any x86-64 CPU. They hold, on two ranks that each have half of `x`,
+//! The modules are for any x86-64 CPU, unless their name says otherwise. They hold, on two ranks that each have half of `x`,
 //! `step(total, x) = total + psum(x)`; from manifest version 2 on, `x` is sorted and `total` donated.
 
 use crate::common::*;
@@ -31,7 +31,8 @@ fn assert_ten_steps(sandbox: &Sandbox, processes: usize, flags: &str) -> String 
 #[test]
 fn modules_run_from_files_and_from_python() {
     let sandbox = with_inputs();
-    for name in ["manifest_1.vmfb", "manifest_2.vmfb", "manifest_3.vmfb", "manifest_4.vmfb"] {
+    let for_x86 = ["manifest_1.vmfb", "manifest_2.vmfb", "manifest_3.vmfb", "manifest_4.vmfb"];
+    for name in if cfg!(target_arch = "x86_64") { &for_x86[..] } else { &["manifest_4_aarch64.vmfb"] } {
         sandbox.write("m.vmfb", stored(name));
         assert_ten_steps(&sandbox, 2, "");
         let call = "import iree_collectives as ic, numpy as np
@@ -49,6 +50,7 @@ fn an_imported_module_compiles() {
 }
 
 #[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "it belongs to a module for x86-64")]
 fn a_checkpoint_resumes() {
     let sandbox = with_inputs();
     sandbox.write("m.vmfb", stored("manifest_2.vmfb"));

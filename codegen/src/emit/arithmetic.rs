@@ -65,7 +65,7 @@ fn on_floats<'w>(op: ScalarOp, operands: &[Lanes<'w>]) -> Lanes<'w> {
         Maximum => x.intrinsic("maximum", &[y], ""),
         Minimum => x.intrinsic("minimum", &[y], ""),
         Multiply => x * y,
-        MultiplyAdd if x.writer.target.has("fma") => x.intrinsic("fma", &operands[1..], ""),
+        MultiplyAdd if x.writer.target.has_fma() => x.intrinsic("fma", &operands[1..], ""),
         MultiplyAdd if x.scalar == Scalar::Float => math::from_library(LibraryFunction::SingleFma, operands),
         MultiplyAdd => math::from_library(LibraryFunction::DoubleFma, operands),
         Negate => -x,

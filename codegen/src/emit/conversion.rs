@@ -47,7 +47,7 @@ fn rounded_to_odd(x: Lanes) -> Lanes {
 }
 
 fn widen(stored: Lanes, format: Format) -> Lanes {
-    if format == Format::F16 && stored.writer.target.has("f16c") {
+    if format == Format::F16 && stored.writer.target.converts_f16() {
         return stored.cast("bitcast", Scalar::Half).cast("fpext", Scalar::Float);
     }
     let (bits, mantissa) = (stored.cast("zext", I32), usize::from(format.mantissa_bits));
@@ -87,7 +87,7 @@ fn nudged(bits: Lanes, dropped: usize) -> Lanes {
 }
 
 fn narrow(x: Lanes, format: Format) -> Lanes {
-    if format == Format::F16 && x.writer.target.has("f16c") {
+    if format == Format::F16 && x.writer.target.converts_f16() {
         return x.cast("fptrunc", Scalar::Half).to_bits();
     }
     let (bits, is_nan, mantissa) = (x.to_bits(), x.compare("uno", x), usize::from(format.mantissa_bits));

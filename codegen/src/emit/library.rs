@@ -70,15 +70,9 @@ impl Library {
 
     /// LLVM modules of about one size, which can be compiled side by side and then linked.
     pub fn modules(&self, target: &Target, parts: usize) -> Vec<String> {
-        let Target { cpu, features } = target;
-        // The gather instructions are slower than separate loads on AMD's cores, and on Intel's with current microcode.
-        let features = format!("+prefer-no-gather,{features}");
-        let features = features.trim_end_matches(',');
+        let (header, attributes) = (target.module_header(), target.function_attributes());
         let prelude = format!(
-            "target datalayout = \"e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128\"\n\
-             target triple = \"x86_64-unknown-unknown-elf\"\n\
-             attributes #0 = {{ nounwind noinline \"no-builtins\" \"probe-stack\"=\"inline-asm\" \"prefer-vector-width\"=\"512\" \
-             \"min-legal-vector-width\"=\"512\" \"target-cpu\"=\"{cpu}\" \"target-features\"=\"{features}\" }}\n\
+            "{header}attributes #0 = {{ nounwind noinline \"no-builtins\" \"probe-stack\"=\"inline-asm\" {attributes} }}\n\
              !0 = !{{}}\n!1 = !{{i32 8, !\"PIC Level\", i32 2}}\n!llvm.module.flags = !{{!1}}\n"
         );
         let mut modules = vec![(0, prelude); parts];

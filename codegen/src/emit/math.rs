@@ -199,7 +199,7 @@ pub fn atan2<'w>(y: Lanes<'w>, x: Lanes<'w>) -> Lanes<'w> {
 
 pub fn remainder<'w>(x: Lanes<'w>, y: Lanes<'w>) -> Lanes<'w> {
     let library = || from_library(LibraryFunction::Remainder, &[x, y]);
-    if !x.writer.target.has("fma") {
+    if !x.writer.target.has_fma() {
         return library();
     }
     // A whole quotient is the right one or the next, and with either the rest is exact.
@@ -215,9 +215,9 @@ pub fn remainder<'w>(x: Lanes<'w>, y: Lanes<'w>) -> Lanes<'w> {
     unless_rare(rest, is_rare, library)
 }
 
-/// Before SSE 4.1, LLVM would call a library for these two, and the code has none.
+/// Without an instruction, LLVM would call a library for these two, and the code has none.
 pub fn nearest_even(x: Lanes) -> Lanes {
-    if x.writer.target.has("sse4.1") {
+    if x.writer.target.rounds_to_whole_numbers() {
         return x.intrinsic("roundeven", &[], "");
     }
     let ruler = x.float(2f64.powi(mantissa_bits(x) as i32));
@@ -225,7 +225,7 @@ pub fn nearest_even(x: Lanes) -> Lanes {
 }
 
 pub fn floor(x: Lanes) -> Lanes {
-    if x.writer.target.has("sse4.1") {
+    if x.writer.target.rounds_to_whole_numbers() {
         return x.intrinsic("floor", &[], "");
     }
     let nearest = nearest_even(x);

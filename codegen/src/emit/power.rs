@@ -16,7 +16,7 @@ pub fn power<'w>(x: Lanes<'w>, y: Lanes<'w>) -> Lanes<'w> {
     let size = if x.scalar == Scalar::Float {
         let [base, exponent] = [x.abs(), y].map(|it| it.cast("fpext", Scalar::Double));
         exp(log(base) * exponent).cast("fptrunc", x.scalar)
-    } else if x.writer.target.has("fma") {
+    } else if x.writer.target.has_fma() {
         positive_power(x.abs(), y)
     } else {
         return math::from_library(LibraryFunction::Power, &[x, y]);

@@ -14,7 +14,7 @@ use crate::{
 use rustc_hash::FxHashSet;
 
 pub fn contract(builder: &mut Builder, function: BlockId, target: &Target) -> BlockId {
-    if !target.has("fma") {
+    if !target.has_fma() {
         return function;
     }
     let graph = &mut builder.graph;

@@ -40,7 +40,7 @@ fn assert_graph_fault((mut graph, function): (Graph, BlockId), damage: impl FnOn
 
 #[track_caller]
 fn assert_plan_fault((graph, function): (Graph, BlockId), damage: impl FnOnce(&Graph, &mut Plan), expected: &str) {
-    let target = Target { cpu: "x86-64".into(), features: String::new() };
+    let target = Target::new("x86_64", "generic", "").unwrap();
     let mut plan = plan::plan(&graph, function, &Default::default(), &target, Overlap::All);
     verify_plan(&graph, function, &plan).unwrap();
     damage(&graph, &mut plan);

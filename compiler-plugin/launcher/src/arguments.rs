@@ -12,16 +12,35 @@ type Preset = (&'static str, &'static [&'static str]);
 const DEFAULTS: &[Preset] = &[
     ("iree-hal-target-device=local", &["iree-hal-target-backends"]),
     ("iree-hal-local-target-device-backends=llvm-cpu", &["iree-hal-target-backends"]),
-    ("iree-llvmcpu-target-cpu=host", &["iree-llvmcpu-target-triple", "iree-llvmcpu-target-cpu-features"]),
     ("iree-input-demote-f64-to-f32=false", &[]),
 ];
 
-/// IREE masks every access in a loop whose length is not a whole number of vectors. Before AVX-512, that can take
-/// four times as long as a separate last step.
-const WITHOUT_FAST_MASKS: Preset = (
-    "iree-llvmcpu-vector-pproc-strategy=peel",
-    &["iree-llvmcpu-target-cpu", "iree-llvmcpu-target-triple", "iree-llvmcpu-target-cpu-features"],
-);
+/// With any of these, the code is not taken to be for this host.
+const TARGET_FLAGS: [&str; 3] =
+    ["iree-llvmcpu-target-cpu", "iree-llvmcpu-target-triple", "iree-llvmcpu-target-cpu-features"];
+
+pub struct Host {
+    /// LLVM's list, unless it is to find them itself.
+    pub features: Option<String>,
+    pub has_fast_masks: bool,
+}
+
+impl Host {
+    fn flags(&self) -> Vec<String> {
+        let mut flags = match &self.features {
+            Some(list) => {
+                vec!["iree-llvmcpu-target-cpu=generic".into(), format!("iree-llvmcpu-target-cpu-features={list}")]
+            }
+            None => vec!["iree-llvmcpu-target-cpu=host".into()],
+        };
+        // IREE masks every access in a loop whose length is not a whole number of vectors. Slow masks can make that
+        // take four times as long as a separate last step.
+        if !self.has_fast_masks {
+            flags.push("iree-llvmcpu-vector-pproc-strategy=peel".into());
+        }
+        flags
+    }
+}
 
 pub struct Arguments(Vec<OsString>);
 
@@ -92,12 +111,14 @@ impl Arguments {
             && !self.0.iter().any(|word| word.as_encoded_bytes().starts_with(b"@"))
     }
 
-    pub fn with_defaults(&self, has_fast_masks: bool) -> Vec<OsString> {
-        let is_open = |(default, replaced_by): &&Preset| {
+    pub fn with_defaults(&self, host: &Host) -> Vec<OsString> {
+        let is_open = |default: &str, replaced_by: &[&str]| {
             !default.split('=').take(1).chain(replaced_by.iter().copied()).any(|flag| self.has(flag))
         };
-        let presets = DEFAULTS.iter().chain((!has_fast_masks).then_some(&WITHOUT_FAST_MASKS));
-        let defaults = presets.filter(is_open).map(|(default, _)| format!("--{default}").into());
+        let for_host = host.flags();
+        let presets = DEFAULTS.iter().copied().chain(for_host.iter().map(|flag| (flag.as_str(), &TARGET_FLAGS[..])));
+        let open = presets.filter(|(default, replaced_by)| is_open(default, replaced_by));
+        let defaults = open.map(|(default, _)| format!("--{default}").into());
         defaults.chain(self.0.iter().cloned()).collect()
     }
 }
@@ -109,14 +130,26 @@ mod tests {
     #[test]
     fn a_users_flag_replaces_the_default() {
         let given = ["-iree-input-demote-f64-to-f32", "--iree-hal-target-backends=vmvx"];
-        let words = Arguments::new(given.map(OsString::from).to_vec()).with_defaults(true);
+        let words = Arguments::new(given.map(OsString::from).to_vec())
+            .with_defaults(&Host { features: None, has_fast_masks: true });
         assert_eq!(words, ["--iree-llvmcpu-target-cpu=host", given[0], given[1]]);
+    }
+
+    #[test]
+    fn a_hosts_own_features_go_only_with_a_generic_cpu() {
+        let host = Host { features: Some("+neon".into()), has_fast_masks: true };
+        let words = |flag: &str| Arguments::new(vec![flag.into()]).with_defaults(&host).split_off(DEFAULTS.len());
+        assert_eq!(
+            words("in"),
+            ["--iree-llvmcpu-target-cpu=generic", "--iree-llvmcpu-target-cpu-features=+neon", "in"]
+        );
+        assert_eq!(words("--iree-llvmcpu-target-cpu=a64fx"), ["--iree-llvmcpu-target-cpu=a64fx"]);
     }
 
     #[test]
     fn loops_are_peeled_only_for_a_host_without_fast_masks() {
         let peels = |flag: &str, has_fast_masks| {
-            let words = Arguments::new(vec![flag.into()]).with_defaults(has_fast_masks);
+            let words = Arguments::new(vec![flag.into()]).with_defaults(&Host { features: None, has_fast_masks });
             words.contains(&"--iree-llvmcpu-vector-pproc-strategy=peel".into())
         };
         assert!(peels("in.mlir", false));

@@ -5,7 +5,7 @@ mod installation;
 mod surroundings;
 
 use anyhow::{Context, Result, bail};
-use arguments::Arguments;
+use arguments::{Arguments, Host};
 use files::StagedFile;
 use installation::Installation;
 use std::{
@@ -21,6 +21,7 @@ Compiles a StableHLO program with collectives for run_rank.
 
 Usage: iree-collectives-compile IN -o OUT [any iree-compile flag]
        iree-collectives-compile --print-plugin-path
+       iree-collectives-compile --version
 
 By default it targets this host's CPU and keeps f64; your flags override that.
 See `iree-compile --help` for the flags.";
@@ -44,6 +45,10 @@ fn run() -> Result<ExitCode> {
     }
     if arguments.has("help") || arguments.has("h") {
         println!("{USAGE}");
+        return Ok(ExitCode::SUCCESS);
+    }
+    if arguments.has("version") {
+        println!("iree-collectives-compile {}", env!("CARGO_PKG_VERSION"));
         return Ok(ExitCode::SUCCESS);
     }
     let installation = Installation::find()?;
@@ -79,7 +84,8 @@ fn run() -> Result<ExitCode> {
     } else if arguments.only_want_a_vmfb_on_standard_output() {
         command.env("IREE_COLLECTIVES_VMFB_TO_STDOUT", "1");
     }
-    command.args(arguments.with_defaults(is_x86_feature_detected!("avx512f")));
+    command
+        .args(arguments.with_defaults(&Host { features: cpu::host_features(), has_fast_masks: cpu::has_fast_masks() }));
     let status = run_to_end(command, text_without_mark)?;
     output.filter(|_| status.success()).map(|it| files::name_all(&[&it])).transpose()?;
 

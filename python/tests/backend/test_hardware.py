@@ -1,7 +1,7 @@
 """How many of a host's cores we take, and which of its instructions."""
 
 import pytest
-from conftest import on_ranks
+from conftest import COMMON_CPU, on_ranks
 
 START = """\
 import os
@@ -42,7 +42,7 @@ def work(x):
 results = *jax.jit(work, out_shardings=whole)(x), x.sum(1), x @ x[0]
 print([np.array_equal(*multihost_utils.process_allgather(np.asarray(it))) for it in results] == [True] * 10)
 """
-    variables = on_ranks(2) | {"ON_PROCESS_1": repr({"IREE_COLLECTIVES_CPU": "x86-64-v3"})}
+    variables = on_ranks(2) | {"ON_PROCESS_1": repr({"IREE_COLLECTIVES_CPU": COMMON_CPU})}
     assert run("python", "-c", START + text, processes=2, variables=variables).stdout == "True\n" * 2
 
 
@@ -51,7 +51,7 @@ def test_a_process_that_compiles_for_another_cpu_is_refused(run):
 from iree_collectives import _compiler
 if jax.process_index():
     run = _compiler.run_compiler
-    _compiler.run_compiler = lambda source, **rest: run(source, ["--iree-llvmcpu-target-cpu=x86-64-v2"], **rest)
+    _compiler.run_compiler = lambda source, **rest: run(source, ["--iree-llvmcpu-target-cpu=generic"], **rest)
 jax.jit(lambda x: x.sum(1), out_shardings=whole)(x).block_until_ready()
 multihost_utils.sync_global_devices("done")
 """

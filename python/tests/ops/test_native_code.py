@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import assert_as_jax, assert_close, assert_stablehlo, normal, ours
+from conftest import COMMON_CPU
 from jax import lax
 from jax.experimental.ode import odeint
 
@@ -140,7 +141,7 @@ def test_forty_nested_branches_and_loops_compile(length):
     assert_close(ours(piecewise, x), (x * 31, x - 31, x + 31))
 
 
-@pytest.mark.parametrize("cpu", ["generic", "x86-64-v3"])
+@pytest.mark.parametrize("cpu", sorted({"generic", COMMON_CPU}))
 def test_code_for_an_older_cpu_needs_no_library(cpu):
     def work(x):
         rounded = jnp.floor(x), jnp.ceil(x), jnp.round(x), x.astype("f2").astype("f4"), x.astype("i4") % 3

@@ -10,7 +10,7 @@ import random_batches
 import random_cases
 import random_overlaps
 from checks import assert_as_jax
-from conftest import on_ranks
+from conftest import COMMON_CPU, on_ranks
 from random_cases import KINDS, ordinary, seeds_of
 from random_modules import draw_module
 
@@ -25,8 +25,8 @@ ON_THE_BACKEND, IN_A_PROCESS = COUNT // 4 + 1, 64
 
 
 def flags_for(seed):
-    """Half of the programs are for AVX2, whose vectors and tiles are not those of a host with AVX-512."""
-    return ["--iree-llvmcpu-target-cpu=x86-64-v3"] if seed % 2 else []
+    """Half of the programs are for an older CPU, whose vectors and tiles may not be the host's."""
+    return [f"--iree-llvmcpu-target-cpu={COMMON_CPU}"] if seed % 2 else []
 
 
 @pytest.mark.filterwarnings("ignore")

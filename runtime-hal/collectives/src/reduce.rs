@@ -1,23 +1,22 @@
 //! The reducers: left folds over any number of arrays, vectorised for the CPU they run on.
 
 mod element;
-#[cfg(target_arch = "x86_64")]
-mod f16c;
+mod hardware_f16;
 mod sharing;
 mod stores;
 
 pub use sharing::with_workers;
 pub(crate) use stores::Stores;
 
+use cpu::{keeping_subnormals, vectorized};
 use element::{Accumulator, Element};
 use half::{bf16, f16};
+use hardware_f16::HardwareF16;
 use manifest::{Reducer, Scalar};
-use multiversion::multiversion;
 use std::{hint::black_box, ptr};
-use subnormals::keeping_subnormals;
 
 /// Calls a function with the Rust type of a [`Scalar`], and how many of them to fold at a time:
-/// as many as fill four AVX-512 registers once widened.
+/// as many as take 256 bytes once widened.
 macro_rules! for_scalar {
     ($scalar:expr, $function:ident($($argument:expr),*)) => {
         match $scalar {
@@ -29,8 +28,7 @@ macro_rules! for_scalar {
             Scalar::U32 => $function::<u32, 64>($($argument),*),
             Scalar::I64 => $function::<i64, 32>($($argument),*),
             Scalar::U64 => $function::<u64, 32>($($argument),*),
-            #[cfg(target_arch = "x86_64")]
-            Scalar::F16 if f16c::is_available() => $function::<f16c::F16c, 64>($($argument),*),
+            Scalar::F16 if cpu::has_f16_conversions() => $function::<HardwareF16, 64>($($argument),*),
             Scalar::F16 => $function::<f16, 64>($($argument),*),
             Scalar::BF16 => $function::<bf16, 64>($($argument),*),
             Scalar::F32 => $function::<f32, 64>($($argument),*),
@@ -158,22 +156,23 @@ pub(crate) fn finish(scalar: Scalar, wide: &[u8], divisor: usize, narrow: &mut [
     keeping_subnormals(|| for_scalar!(scalar, finish_typed(wide, divisor, narrow)));
 }
 
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl+f16c", "x86_64+avx2+f16c"))]
-unsafe fn fold_typed<T: Element, const N: usize>(
-    reducer: Reducer,
-    sources: &[*const u8],
-    targets: &[*mut u8],
-    bytes: usize,
-) {
-    let arrays = Arrays { sources, targets, bytes };
-    // SAFETY: as for `fold_raw`.
-    unsafe {
-        match reducer {
-            Reducer::Sum => arrays.fold::<T, N, false>(Accumulator::sum),
-            Reducer::Average => arrays.fold::<T, N, true>(Accumulator::sum),
-            Reducer::Product => arrays.fold::<T, N, false>(Accumulator::product),
-            Reducer::Minimum => arrays.fold::<T, N, false>(Accumulator::minimum),
-            Reducer::Maximum => arrays.fold::<T, N, false>(Accumulator::maximum),
+vectorized! {
+    unsafe fn fold_typed<T: Element, const N: usize>(
+        reducer: Reducer,
+        sources: &[*const u8],
+        targets: &[*mut u8],
+        bytes: usize,
+    ) {
+        let arrays = Arrays { sources, targets, bytes };
+        // SAFETY: as for `fold_raw`.
+        unsafe {
+            match reducer {
+                Reducer::Sum => arrays.fold::<T, N, false>(Accumulator::sum),
+                Reducer::Average => arrays.fold::<T, N, true>(Accumulator::sum),
+                Reducer::Product => arrays.fold::<T, N, false>(Accumulator::product),
+                Reducer::Minimum => arrays.fold::<T, N, false>(Accumulator::minimum),
+                Reducer::Maximum => arrays.fold::<T, N, false>(Accumulator::maximum),
+            }
         }
     }
 }
@@ -240,14 +239,16 @@ fn divided<A: Accumulator, const N: usize>(mut block: [A; N], divisor: usize) ->
     block
 }
 
-#[multiversion(targets("x86_64+avx2+f16c"))]
-fn widen_typed<T: Element, const N: usize>(narrow: &[u8], wide: &mut [u8]) {
-    convert::<T, T::Wide, N>(narrow, wide, T::widen);
+vectorized! {
+    fn widen_typed<T: Element, const N: usize>(narrow: &[u8], wide: &mut [u8]) {
+        convert::<T, T::Wide, N>(narrow, wide, T::widen);
+    }
 }
 
-#[multiversion(targets("x86_64+avx2+f16c"))]
-fn finish_typed<T: Element, const N: usize>(wide: &[u8], divisor: usize, narrow: &mut [u8]) {
-    convert::<T::Wide, T, N>(wide, narrow, |block| T::narrow(divided(block, divisor)));
+vectorized! {
+    fn finish_typed<T: Element, const N: usize>(wide: &[u8], divisor: usize, narrow: &mut [u8]) {
+        convert::<T::Wide, T, N>(wide, narrow, |block| T::narrow(divided(block, divisor)));
+    }
 }
 
 #[inline(always)]

@@ -36,6 +36,7 @@ struct ExceptionMethods {
 
 global_asm!(
     ".pushsection .text.iree_collectives_try, \"ax\", @progbits",
+    ".p2align 2",
     ".globl iree_collectives_try",
     ".hidden iree_collectives_try",
     ".type iree_collectives_try, @function",
@@ -43,15 +44,8 @@ global_asm!(
     ".cfi_startproc",
     ".cfi_personality 0x9b, .Ltry_personality",
     ".cfi_lsda 0x1b, .Ltry_table",
-    "    push rax",
-    ".cfi_def_cfa_offset 16",
-    "    call rsi",
-    "    xor edx, edx",
-    // The unwinder comes here too, with its record and the clause in the registers of an `Ending`.
-    ".Ltry_landing:",
-    "    pop rcx",
-    ".cfi_def_cfa_offset 8",
-    "    ret",
+    // The unwinder comes to this label too, with its record and the clause in the registers of an `Ending`.
+    cpu::call_with_landing_pad!(".Ltry_landing"),
     ".cfi_endproc",
     ".size iree_collectives_try, . - iree_collectives_try",
     ".popsection",

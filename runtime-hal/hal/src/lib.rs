@@ -36,7 +36,6 @@
 // Each paragraph imports only from those above it.
 mod checksums;
 mod computations;
-mod cpu_features;
 mod declaration;
 mod error;
 mod host_streams;
@@ -73,6 +72,7 @@ pub use collectives::{
 #[doc(hidden)]
 pub use computations::MAX_SPANS;
 pub use computations::{Computation, Computations};
+pub use cpu::describe as describe_cpu;
 #[doc(hidden)]
 pub use dispatcher::{LazyProgram, RankCall};
 pub use error::{Error, Result};
@@ -96,5 +96,5 @@ pub use ranks::Ranks;
 pub use running::Running;
 pub use session::Session;
 #[doc(hidden)]
-pub use target::{common_cpu, describe_cpu};
+pub use target::common_cpu;
 pub use tensor::{MAX_TENSOR_RANK, Tensor, TensorMut};

@@ -1,7 +1,7 @@
 //! A compiled module, and what it says about itself.
 
 use crate::{
-    checksums, cpu_features, declaration,
+    checksums, declaration,
     error::{Error, Result},
     iree::{Code, Program},
 };
@@ -264,8 +264,7 @@ impl Module {
     /// IREE checks a module's architecture, but would run instructions that this CPU lacks.
     pub(crate) fn check_cpu(&self) -> Result<()> {
         let needed = self.manifest().map_or(&[][..], |manifest| &manifest.cpu_features);
-        let missing: Vec<&str> =
-            needed.iter().map(String::as_str).filter(|feature| cpu_features::is_lacked(feature)).collect();
+        let missing: Vec<&str> = needed.iter().map(String::as_str).filter(|feature| cpu::is_lacked(feature)).collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -278,7 +277,7 @@ impl Module {
 
 const UNSUPPORTED_RELEASE: &str = "comes from an unsupported IREE release; compile it with iree-base-compiler 3.14";
 
-/// What the system has against loading code, if that is why IREE's loader has failed.
+/// What this machine has against loading code, if that is why IREE's loader has failed.
 fn refusal_to_load(error: &Error) -> Option<&'static str> {
     let reason = error.to_string();
     if reason.contains("mprotect") {
@@ -286,6 +285,8 @@ fn refusal_to_load(error: &Error) -> Option<&'static str> {
             "cannot be loaded, since this process may not make memory executable; \
              lift systemd's MemoryDenyWriteExecute, or allow SELinux's execmem",
         )
+    } else if reason.contains("does not match the running architecture") {
+        Some("was compiled for another target: its code is of another architecture; compile it here")
     } else if reason.contains("mmap") {
         Some("cannot be loaded, since this process is out of memory or of mappings; see ulimit -v and vm.max_map_count")
     } else {

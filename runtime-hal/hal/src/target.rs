@@ -1,99 +1,42 @@
 //! The one kind of CPU that a job's code and kernels are for. Wider vectors add up in another order, so on unlike CPUs
 //! a replicated value would otherwise differ between the processes.
 
-use crate::{
-    cpu_features::is_lacked,
-    error::{Error, Result},
-};
+use crate::error::{Error, Result};
 use collectives::{Job, Patience, Setting};
-use kernels::InstructionSet;
+use cpu::Level;
 use serde::{Deserialize, Serialize};
-use std::{
-    fs::File,
-    io::{BufRead, BufReader},
-    sync::{LazyLock, OnceLock},
-};
-
-/// Each includes those before it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum Level {
-    Baseline,
-    Avx2,
-    Avx512,
-}
+use std::sync::OnceLock;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Offer {
     level: Level,
-    /// A hash of [`describe_cpu`], unless the user has chosen the level.
+    /// A hash of [`cpu::describe`], unless the user has chosen the level.
     model: Option<u64>,
 }
 
 static AGREED: OnceLock<Level> = OnceLock::new();
 
-impl Level {
-    fn of_this_cpu() -> Self {
-        let has = |features: &[&str]| !features.iter().any(|feature| is_lacked(feature));
-        if !has(&["avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"]) {
-            Self::Baseline
-        } else if !has(&["avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"]) {
-            Self::Avx2
-        } else {
-            Self::Avx512
+fn chosen_level() -> Result<Option<Level>> {
+    let (setting, levels) = (Setting("CPU"), Level::CHOICES.iter().copied());
+    let name = setting.choose(&Vec::from_iter(["host"].into_iter().chain(levels.clone().map(Level::name))))?;
+    match levels.into_iter().find(|level| level.name() == name) {
+        Some(level) if level > Level::of_this_cpu() => {
+            Err(Error::Invalid(format!("{setting} is '{name}', which is more than this CPU has")))
         }
+        level => Ok(level),
     }
-
-    fn chosen() -> Result<Option<Self>> {
-        let (setting, levels) = (Setting("CPU"), [Self::Avx2, Self::Avx512]);
-        let name = setting.choose(&["host", Self::Avx2.name(), Self::Avx512.name()])?;
-        match levels.into_iter().find(|level| level.name() == name) {
-            Some(level) if level > Self::of_this_cpu() => {
-                Err(Error::Invalid(format!("{setting} is '{name}', which is more than this CPU has")))
-            }
-            level => Ok(level),
-        }
-    }
-
-    /// LLVM's.
-    fn name(self) -> &'static str {
-        match self {
-            Self::Baseline => "x86-64",
-            Self::Avx2 => "x86-64-v3",
-            Self::Avx512 => "x86-64-v4",
-        }
-    }
-
-    fn instructions(self) -> InstructionSet {
-        match self {
-            Self::Baseline => InstructionSet::Portable,
-            Self::Avx2 => InstructionSet::Avx2,
-            Self::Avx512 => InstructionSet::Avx512,
-        }
-    }
-}
-
-/// This host's model and features.
-pub fn describe_cpu() -> &'static str {
-    static CPU: LazyLock<String> = LazyLock::new(|| {
-        let lines = File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
-        let first_core = lines.map_while(std::result::Result::ok).take_while(|line| !line.is_empty());
-        first_core
-            .filter(|line| ["vendor_id", "cpu family", "model", "flags"].iter().any(|it| line.starts_with(it)))
-            .collect()
-    });
-    &CPU
 }
 
 /// LLVM's name of the CPU to compile for, unless that is this host's own.
 pub fn common_cpu() -> Result<Option<&'static str>> {
-    Ok(AGREED.get().copied().or(Level::chosen()?).map(Level::name))
+    Ok(AGREED.get().copied().or(chosen_level()?).map(Level::name))
 }
 
 /// Every process must call this.
 pub(crate) fn agree(job: &Job) -> Result<()> {
-    let chosen = Level::chosen()?;
+    let chosen = chosen_level()?;
     let model =
-        (chosen.is_none() && job.processes() > 1).then(|| xxhash_rust::xxh3::xxh3_64(describe_cpu().as_bytes()));
+        (chosen.is_none() && job.processes() > 1).then(|| xxhash_rust::xxh3::xxh3_64(cpu::describe().as_bytes()));
     let ours = Offer { level: chosen.unwrap_or_else(Level::of_this_cpu), model };
     let offers = job.all_gather("start", Patience::UntilTimeout, &ours)?;
     if let Some(level) = common_level(&offers)?.or(chosen) {
@@ -104,12 +47,12 @@ pub(crate) fn agree(job: &Job) -> Result<()> {
 
 /// `None` if the CPUs are alike.
 fn common_level(offers: &[Offer]) -> Result<Option<Level>> {
-    let is_old = |offer: &Offer| offer.level == Level::Baseline;
-    // The libraries under the kernels use FMA wherever there is any.
-    if let (Some(old), Some(new)) = (offers.iter().position(is_old), offers.iter().position(|it| !is_old(it))) {
+    let first = offers[0].level.family();
+    if let Some((other, family)) = offers.iter().map(|offer| offer.level.family()).enumerate().find(|it| it.1 != first)
+    {
         return Err(Error::Invalid(format!(
-            "the CPU of process {old} lacks AVX2, which that of process {new} has, so their results would differ; \
-             run the job on hosts that all have it, or all lack it"
+            "the CPU of process 0 is {first}, and that of process {other} is {family}, so their results would differ; \
+             run the job on hosts of one of these kinds"
         )));
     }
     let are_alike = offers.iter().all(|offer| *offer == offers[0]);
@@ -129,6 +72,8 @@ mod tests {
         assert_eq!(common([(Avx512, 1), (Avx512, 1)]), Ok(None));
         assert_eq!(common([(Avx512, 1), (Avx512, 2)]), Ok(Some("x86-64-v4")));
         assert_eq!(common([(Avx512, 1), (Avx2, 2)]), Ok(Some("x86-64-v3")));
-        assert!(common([(Avx2, 1), (Baseline, 2)]).unwrap_err().contains("process 1 lacks AVX2"));
+        assert_eq!(common([(Neon, 1), (Neon, 2)]), Ok(Some("generic")));
+        assert!(common([(Avx2, 1), (Sse2, 2)]).unwrap_err().contains("process 1 is x86-64 without AVX2"));
+        assert!(common([(Avx2, 1), (Neon, 2)]).unwrap_err().contains("process 1 is Arm"));
     }
 }

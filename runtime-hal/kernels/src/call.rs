@@ -6,10 +6,11 @@ use crate::{
     scan, sort,
     tensor::{Operand, Output},
 };
+use cpu::InstructionSet;
+use cpu::keeping_subnormals;
 use manifest::{Kernel, KernelCall};
-use products::{InstructionSet, Share};
+use products::Share;
 use std::{ptr, sync::OnceLock};
-use subnormals::keeping_subnormals;
 use workers::Workers;
 
 /// Workers that share one item meet several times.

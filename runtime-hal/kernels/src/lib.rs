@@ -20,7 +20,6 @@ mod scratch;
 mod sort;
 mod strips;
 mod tensor;
-mod vectors;
 mod windows;
 
 #[expect(unsafe_code)]
@@ -32,4 +31,4 @@ mod call;
 pub use call::{Prepared, limit_instructions, run};
 pub use math::apply_in_place;
 pub use parts::Bound;
-pub use products::{InstructionSet, Share};
+pub use products::Share;

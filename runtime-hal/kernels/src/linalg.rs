@@ -25,10 +25,10 @@ mod schur;
 mod spectral;
 
 use crate::tensor::{Operand, Output};
+use cpu::keeping_subnormals;
 use field::{Double, Field, with_field};
 use manifest::Routine;
 use problem::{Columns, Problem};
-use subnormals::keeping_subnormals;
 use triangular::Triangle;
 use workers::Workers;
 

@@ -7,8 +7,8 @@ mod radix;
 use crate::{
     scratch::Scratch,
     tensor::{Operand, Output, with_bytes_of},
-    vectors::vectorized,
 };
+use cpu::vectorized;
 use manifest::SortKey;
 use radix::Buckets;
 use ranks::{Entry, Key, Word, rank_of, rank_run, with_bits_of};

@@ -5,9 +5,8 @@ use crate::{
     nest::{LEFT, RESULT, RIGHT},
     pack::Order,
     packed::Packer,
-    vector::{Vector, prefetch},
-    word::{Element, Sum},
 };
+use cpu::{Element, Sum, Vector, prefetch};
 
 /// The most columns and terms in a block.
 pub const LIMITS: [usize; 2] = [8192, 4096];

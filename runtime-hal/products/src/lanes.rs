@@ -1,10 +1,7 @@
 //! Small products in adjacent batches, with a batch in each lane.
 
-use crate::{
-    block::{Block, is_run},
-    vector::Vector,
-    word::Sum,
-};
+use crate::block::{Block, is_run};
+use cpu::{Sum, Vector};
 
 /// The most columns and terms in a block.
 pub const LIMITS: [usize; 2] = [8192, 128];

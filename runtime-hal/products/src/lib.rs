@@ -10,15 +10,11 @@
 // Each paragraph imports only from those above it.
 mod compensated;
 mod nest;
-mod word;
 
 mod block;
-mod vector;
 
 mod pack;
 mod tile;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 mod dots;
 mod lanes;
@@ -32,6 +28,6 @@ mod choice;
 #[cfg(test)]
 mod tests;
 
-pub use choice::{InstructionSet, multiply};
+pub use choice::multiply;
 pub use compensated::CompensatedSum;
 pub use nest::{Share, Tensor};

@@ -5,6 +5,7 @@ use crate::{
     streamed::CACHED_BYTES,
     tile::ROWS,
 };
+use cpu::InstructionSet;
 
 /// Such lines of a matrix beyond the cache are best read side by side, whatever the arithmetic costs.
 const SHORTEST_LINE_ALWAYS_STREAMED: usize = 128;
@@ -25,7 +26,7 @@ mod cycles {
     pub const LINE: f32 = 2.0;
 }
 
-pub fn choose(nest: Nest, vector_bytes: usize) -> Nest {
+pub fn choose(nest: Nest, instructions: InstructionSet) -> Nest {
     let (rows, columns) = (nest.rows.count(), nest.columns.count());
     if rows.min(columns) > FEW_ROWS {
         // Vectors run along the columns, which should be adjacent in the result.
@@ -43,10 +44,10 @@ pub fn choose(nest: Nest, vector_bytes: usize) -> Nest {
         return Nest { method: Method::Streamed, ..wide };
     }
     let candidates = [
-        (streamed(&wide, vector_bytes), Method::Streamed, &wide),
-        (dots(&wide, vector_bytes), Method::Dots, &wide),
-        (packed(&wide, vector_bytes), Method::Packed, &wide),
-        (packed(&tall, vector_bytes), Method::Packed, &tall),
+        (streamed(&wide, instructions), Method::Streamed, &wide),
+        (dots(&wide, instructions), Method::Dots, &wide),
+        (packed(&wide, instructions), Method::Packed, &wide),
+        (packed(&tall, instructions), Method::Packed, &tall),
     ];
     let (_, method, nest) = candidates.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are some");
     Nest { method, ..nest.clone() }
@@ -63,10 +64,10 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn of(nest: &Nest, vector_bytes: usize) -> Self {
+    fn of(nest: &Nest, instructions: InstructionSet) -> Self {
         let [rows, columns, terms] = [&nest.rows, &nest.columns, &nest.terms].map(|it| it.count() as f32);
-        let lanes = (vector_bytes / nest.tensors[RESULT].element.bytes()) as f32;
-        Self { rows, columns, terms, lanes, widest: if vector_bytes == 64 { 4.0 } else { 2.0 } }
+        let lanes = (instructions.vector_bytes() / nest.tensors[RESULT].element.bytes()) as f32;
+        Self { rows, columns, terms, lanes, widest: instructions.tile_width() as f32 }
     }
 
     /// With tiles of so many vectors.
@@ -112,8 +113,8 @@ fn tables(nest: &Nest) -> f32 {
     cycles::LINE * nest.columns.count() as f32 / nest.batches.count() as f32
 }
 
-fn packed(nest: &Nest, vector_bytes: usize) -> f32 {
-    let sizes = Sizes::of(nest, vector_bytes);
+fn packed(nest: &Nest, instructions: InstructionSet) -> f32 {
+    let sizes = Sizes::of(nest, instructions);
     let (given, sum) = (nest.tensors[LEFT].element, nest.tensors[RESULT].element);
     let is_in_place = given == sum && nest.terms.innermost().strides[LEFT] * sum.bytes() <= NEAR_BYTES;
     let left = if is_in_place { 0.0 } else { sizes.copy(LEFT, &nest.terms, &nest.rows) };
@@ -121,8 +122,8 @@ fn packed(nest: &Nest, vector_bytes: usize) -> f32 {
     left + sizes.copy(RIGHT, &nest.columns, &nest.terms) + products + sizes.stores(nest) + tables(nest)
 }
 
-fn streamed(nest: &Nest, vector_bytes: usize) -> f32 {
-    let (sizes, column) = (Sizes::of(nest, vector_bytes), nest.columns.innermost());
+fn streamed(nest: &Nest, instructions: InstructionSet) -> f32 {
+    let (sizes, column) = (Sizes::of(nest, instructions), nest.columns.innermost());
     if column.strides[RIGHT] != 1 || (column.length as f32) < sizes.lanes {
         return f32::INFINITY;
     }
@@ -133,8 +134,8 @@ fn streamed(nest: &Nest, vector_bytes: usize) -> f32 {
     sizes.copy(LEFT, &nest.terms, &nest.rows) + products + gathering + 2.0 * sizes.stores(nest) + tables(nest)
 }
 
-fn dots(nest: &Nest, vector_bytes: usize) -> f32 {
-    let sizes = Sizes::of(nest, vector_bytes);
+fn dots(nest: &Nest, instructions: InstructionSet) -> f32 {
+    let sizes = Sizes::of(nest, instructions);
     if nest.terms.innermost().strides[RIGHT] != 1 {
         return f32::INFINITY;
     }

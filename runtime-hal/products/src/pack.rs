@@ -1,14 +1,13 @@
 //! Copies part of an operand into words, eight lines by eight words at a time. A line is a row or a column.
 
-use crate::{
-    block::is_run,
-    vector::{Vector, prefetch},
-    word::{Element, Word},
-};
+use crate::block::is_run;
+use cpu::{Element, Vector, Word, prefetch};
 
 type Square<W> = [[W; 8]; 8];
 
 const RUNS_FETCHED_AHEAD: usize = 4;
+/// In a word.
+const MOST_TERMS: usize = 4;
 
 /// Where the copy goes. It must have room for multiples of eight lines and words.
 #[derive(Clone, Copy)]
@@ -134,11 +133,13 @@ unsafe fn write<V: Vector>(square: Square<V::Word>, transposes: bool, place: *mu
 unsafe fn across_lines<W: Word, E: Element<W>>(source: *const E, terms: &[usize]) -> Square<W> {
     let mut square = Square::default();
     for (index, words) in square.iter_mut().enumerate() {
-        // SAFETY: the lines are adjacent.
-        let read = |term: usize| unsafe { source.add(terms[term]).cast::<[E; 8]>().read_unaligned() };
-        let (first, next) = (read(W::TERMS * index), read(W::TERMS * (index + 1) - 1));
-        for line in 0..8 {
-            words[line] = first[line].word(next[line]);
+        let mut rows = [[E::default(); 8]; MOST_TERMS];
+        for term in 0..W::TERMS {
+            // SAFETY: the lines are adjacent.
+            rows[term] = unsafe { source.add(terms[W::TERMS * index + term]).cast::<[E; 8]>().read_unaligned() };
+        }
+        for (line, word) in words.iter_mut().enumerate() {
+            *word = E::word(|term| rows[term][line]);
         }
     }
     square
@@ -152,7 +153,7 @@ unsafe fn along_lines<W: Word, E: Element<W>>(source: *const E, lines: &[usize])
         let line = source.wrapping_add(lines[index.min(lines.len() - 1)]);
         for (at, word) in words.iter_mut().enumerate() {
             // SAFETY: the terms are adjacent.
-            *word = unsafe { line.add(W::TERMS * at).read().word(line.add(W::TERMS * (at + 1) - 1).read()) };
+            *word = E::word(|term| unsafe { line.add(W::TERMS * at + term).read() });
         }
     }
     square
@@ -169,8 +170,9 @@ unsafe fn gather<W: Word, E: Element<W>>(
         for (index, line) in lines.iter().enumerate() {
             // SAFETY: the offsets are the operand's, and the place is within the square.
             unsafe {
-                let next = terms.get(1).map_or(E::default(), |term| source.add(line + term).read());
-                place.add(index * strides[0] + at * strides[1]).write(source.add(line + terms[0]).read().word(next));
+                let word =
+                    E::word(|number| terms.get(number).map_or(E::default(), |term| source.add(line + term).read()));
+                place.add(index * strides[0] + at * strides[1]).write(word);
             }
         }
     }

@@ -5,9 +5,8 @@ use crate::{
     nest::{LEFT, RESULT, RIGHT},
     pack::{Order, Pack},
     tile::{ROWS, Tile},
-    vector::Vector,
-    word::Word,
 };
+use cpu::{Vector, Word};
 
 /// The most columns and terms in a block.
 pub const LIMITS: [usize; 2] = [8192, 4096];

@@ -6,9 +6,8 @@ use crate::{
     pack::Order,
     packed::Packer,
     tile::{ROWS, scatter},
-    vector::{Vector, prefetch},
-    word::{Element, Sum},
 };
+use cpu::{Element, Sum, Vector, prefetch};
 use std::ops::Range;
 
 /// The most columns and terms in a block.

@@ -1,11 +1,11 @@
 //! Random nests of loops, against the sum written out. Small integers make every type's sums exact.
 
 use crate::{
-    choice::{InstructionSet, InstructionSet::*, multiply},
+    choice::multiply,
     method::choose,
     nest::{Method, Nest, Share, Tensor},
-    word::Element,
 };
+use cpu::InstructionSet;
 use half::{bf16, f16};
 use manifest::{ElementType, ElementType::*, Loop};
 use rand::{prelude::*, rngs::StdRng};
@@ -98,11 +98,11 @@ fn run(
     });
     // SAFETY: the buffers have the tensors' sizes, and the caller has checked the CPU.
     (0..count).for_each(|index| unsafe { multiply(&case.loops, tensors, Share { index, count }, instructions) });
-    choose(Nest::new(&case.loops, tensors), instructions.vector_bytes()).method
+    choose(Nest::new(&case.loops, tensors), instructions).method
 }
 
 fn instruction_sets() -> impl Iterator<Item = InstructionSet> {
-    [Portable, Avx2, Avx512, Avx512Bf16].into_iter().filter(|it| *it <= InstructionSet::of_this_cpu())
+    InstructionSet::ALL.into_iter().filter(|it| *it <= InstructionSet::of_this_cpu())
 }
 
 /// Compares every instruction set with the reference, and gives the method that they took.
@@ -158,13 +158,5 @@ fn rounding_does_not_depend_on_the_number_of_workers() {
             buffers[2].clone()
         });
         assert!(alone == shared, "seed {seed}");
-    }
-}
-
-#[test]
-fn every_f16_widens_exactly() {
-    for number in (0..=u16::MAX).map(f16::from_bits) {
-        let wide: f32 = number.widened();
-        assert!(wide.to_bits() == number.to_f32().to_bits() || (wide.is_nan() && number.is_nan()), "{number}");
     }
 }

@@ -1,9 +1,6 @@
 //! The innermost loop: a few rows by a few vectors of columns, summed in registers.
 
-use crate::{
-    vector::{MOST_LANES, Vector, prefetch},
-    word::Sum,
-};
+use cpu::{MOST_LANES, Sum, Vector, prefetch};
 
 pub const ROWS: usize = 6;
 /// Terms in a trip of the loop, whose own instructions would otherwise take a fifth of a core's decoding.

@@ -88,7 +88,7 @@ impl Workers<'_> {
         let on_this_thread = |index| work(Piece { index, count, worker: 0 });
         match self {
             Self::Pool(pool) if count > 1 => {
-                let in_mode = subnormals::in_this_mode();
+                let in_mode = cpu::in_this_mode();
                 pool.run(count, &|index, worker| in_mode(&|| work(Piece { index, count, worker })))
             }
             Self::Projected(projection) if count > 0 => projection.run(count, cycles, &on_this_thread),

@@ -44,7 +44,7 @@ fn every_helper_wakes_and_rounds_as_the_poster_does() {
             assert_eq!((black_box(f32::MIN_POSITIVE) / black_box(2.0)).to_bits(), expected);
         })
     };
-    subnormals::flushing_subnormals(|| halves(0));
+    cpu::flushing_subnormals(|| halves(0));
     halves(1 << 22);
 }
 

@@ -17,7 +17,11 @@ pub enum Launcher {
 }
 
 impl Launcher {
-    pub const ALL: [Self; 4] = [Self::OpenMpi4, Self::OpenMpi5, Self::Mpich, Self::Intel];
+    /// Those that there are for this machine.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let intel = cfg!(target_arch = "x86_64").then_some(Self::Intel);
+        [Self::OpenMpi4, Self::OpenMpi5, Self::Mpich].into_iter().chain(intel)
+    }
 
     /// Its name on PyPI, and that of its folder in `target`.
     fn package(self) -> Option<&'static str> {
@@ -32,7 +36,7 @@ impl Launcher {
     /// The one whose package `TEST_MPI` names, else the system's.
     pub fn chosen() -> Self {
         let name = env::var("TEST_MPI").ok().filter(|name| name != "system");
-        Self::ALL.into_iter().find(|it| it.package() == name.as_deref()).expect("TEST_MPI names an MPI")
+        Self::all().find(|it| it.package() == name.as_deref()).expect("TEST_MPI names an MPI")
     }
 
     pub fn prefix(self) -> Option<PathBuf> {

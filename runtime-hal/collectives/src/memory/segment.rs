@@ -18,6 +18,7 @@ use std::{
     sync::atomic::{AtomicBool, AtomicUsize},
 };
 
+/// What pools are laid out and counted in. It is a multiple of every system's page, and a huge page where those are of 4 KiB.
 pub const HUGE_PAGE: usize = 2 << 20;
 /// A quarter of the smallest common address space.
 const MAX_BYTES: usize = 1 << 45;
@@ -204,13 +205,17 @@ impl Segment {
     pub fn make_huge(&self, offsets: Range<usize>) {
         const MADV_COLLAPSE: i32 = 25;
         let _ = self.map.advise_range(Advice::HugePage, self.padding + offsets.start, offsets.len());
+        // A huge page takes the place of one page of the page table, so with pages of 64 KiB it has 512 MiB.
+        let huge_page = rustix::param::page_size().pow(2) / size_of::<u64>();
+        let whole =
+            (offsets.start.next_multiple_of(huge_page)..offsets.end - offsets.end % huge_page).step_by(huge_page);
         // Private memory gets them as it is used, except where small blocks have been.
-        for offset in offsets.step_by(HUGE_PAGE).take(if self.file.is_some() { usize::MAX } else { 1 }) {
+        for offset in whole.take(if self.file.is_some() { usize::MAX } else { 1 }) {
             let page = self.at(offset).cast();
             // SAFETY: the range is mapped, and neither call changes what it holds. The kernel
             // collapses only a range that has a page.
             let refused = unsafe {
-                libc::madvise(page, 1, libc::MADV_POPULATE_WRITE) | libc::madvise(page, HUGE_PAGE, MADV_COLLAPSE)
+                libc::madvise(page, 1, libc::MADV_POPULATE_WRITE) | libc::madvise(page, huge_page, MADV_COLLAPSE)
             };
             if refused != 0 {
                 return;

@@ -14,22 +14,19 @@ pub(crate) enum Stores {
 
 impl Stores {
     pub fn for_result_of(bytes: usize) -> Self {
-        if bytes >= UNCACHED_BYTES { Self::Streaming } else { Self::Cached }
+        if cpu::HAS_STREAMING_STORES && bytes >= UNCACHED_BYTES { Self::Streaming } else { Self::Cached }
     }
 
     /// # Safety
     /// As for `ptr::copy_nonoverlapping`. [`Self::finish`] must come before `target` is used again.
     #[inline(always)]
     pub unsafe fn copy(self, source: *const u8, target: *mut u8, bytes: usize) {
-        let is_streaming =
-            cfg!(target_arch = "x86_64") && self == Self::Streaming && target.addr().is_multiple_of(LINE_BYTES);
+        let is_streaming = self == Self::Streaming && target.addr().is_multiple_of(LINE_BYTES);
         let streamed = if is_streaming { bytes - bytes % LINE_BYTES } else { 0 };
         // SAFETY: guaranteed by the caller; the target was checked to be aligned.
         unsafe {
-            #[cfg(target_arch = "x86_64")]
             for offset in (0..streamed).step_by(16) {
-                use std::arch::x86_64::{_mm_loadu_si128, _mm_stream_si128};
-                _mm_stream_si128(target.add(offset).cast(), _mm_loadu_si128(source.add(offset).cast()));
+                cpu::stream_16_bytes(source.add(offset), target.add(offset));
             }
             std::ptr::copy_nonoverlapping(source.add(streamed), target.add(streamed), bytes - streamed);
         }
@@ -38,10 +35,8 @@ impl Stores {
     /// Streaming stores are not ordered with the flag that announces them until this has run.
     #[inline]
     pub fn finish(self) {
-        #[cfg(target_arch = "x86_64")]
         if self == Self::Streaming {
-            // SAFETY: every x86-64 CPU has the instruction.
-            unsafe { std::arch::x86_64::_mm_sfence() };
+            cpu::finish_streaming();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Runs a module's own executables without flushing subnormals, or under a stopwatch.
+//! Runs a module's own executables with its own treatment of subnormals, or under a stopwatch.
 
 use super::{
     executable,
@@ -8,6 +8,7 @@ use super::{
 };
 use crate::computations::{Computation, Cost, Log};
 use collectives::lock;
+use cpu::{flushing_subnormals, keeping_subnormals};
 use eerie_sys::runtime::*;
 use std::{
     ffi::CStr,
@@ -17,7 +18,6 @@ use std::{
     },
     time::Instant,
 };
-use subnormals::keeping_subnormals;
 
 #[derive(Clone)]
 pub struct Treatment {
@@ -61,7 +61,7 @@ impl Treatment {
         function: iree_hal_executable_function_t,
     ) -> Option<Handle<iree_hal_executable_t>> {
         let (keeps_subnormals, ordinal) = (self.keeps_subnormals, function.value as usize);
-        (keeps_subnormals || self.log.is_some()).then_some(())?;
+        (keeps_subnormals || cpu::IREE_FLUSHES_F16 || self.log.is_some()).then_some(())?;
         let stopwatch = self.log.clone().and_then(|log| {
             // SAFETY: guaranteed by the caller.
             let described = || unsafe { describe(compiled, ordinal) }.unwrap_or((format!("dispatch {ordinal}"), None));
@@ -70,7 +70,7 @@ impl Treatment {
             Some(Stopwatch { log, index, begun: 0.into(), ended: 0.into(), start: Instant::now().into() })
         });
         let around = move |workgroups: u64, call: &dyn Fn() -> iree_status_t| {
-            let call = || if keeps_subnormals { keeping_subnormals(call) } else { call() };
+            let call = || if keeps_subnormals { keeping_subnormals(call) } else { flushing_subnormals(call) };
             // SAFETY: the status is IREE's, and new.
             unsafe { check(stopwatch.as_ref().map_or_else(call, |it| it.time(workgroups, call))) }
         };

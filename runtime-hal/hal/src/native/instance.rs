@@ -14,13 +14,13 @@ use crate::{
     tensor::{Tensor, TensorMut},
 };
 use collectives::{Channel, Job};
+use cpu::flushing_subnormals;
 use kernels::Prepared;
 use manifest::{
     Manifest,
     native::{Native, SLACK_BYTES, Site, Storage, Work, slot},
 };
 use std::{cell::Cell, collections::VecDeque, rc::Rc, sync::Arc};
-use subnormals::flushing_subnormals;
 use workers::{Projection, ThreadPool, Workers};
 
 /// What shares a module's ops.

@@ -6,6 +6,7 @@ use crate::{
     host_streams::{ForeignCall, HostStreams, StreamError},
 };
 use collectives::{InFlight, with_workers};
+use cpu::keeping_subnormals;
 use manifest::{
     Stream,
     native::{Site, Transfer, Work},
@@ -15,7 +16,6 @@ use std::{
     ptr,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
-use subnormals::keeping_subnormals;
 use workers::Workers;
 
 pub struct Outside<'a> {

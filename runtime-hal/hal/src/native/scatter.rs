@@ -3,8 +3,8 @@
 //! Each stretch of the array has one owner, which takes its terms in their order. So the bits are those of a plain loop.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use cpu::vectorized;
 use manifest::Scalar;
-use multiversion::multiversion;
 use std::{
     num::Wrapping,
     ops::{AddAssign, Range},
@@ -73,11 +73,12 @@ fn scatter<T: Pod + AddAssign + Send + Sync>(array: &mut [T], offsets: &[u32], t
     });
 }
 
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-fn reach_of(offsets: &[u32]) -> Range<usize> {
-    let ends = |(least, greatest): (u32, i32), offset: &u32| (least.min(*offset), greatest.max(offset.cast_signed()));
-    let (least, greatest) = offsets.iter().fold((u32::MAX, -1), ends);
-    least as usize..(i64::from(greatest) + 1) as usize
+vectorized! {
+    fn reach_of(offsets: &[u32]) -> Range<usize> {
+        let ends = |(least, greatest): (u32, i32), offset: &u32| (least.min(*offset), greatest.max(offset.cast_signed()));
+        let (least, greatest) = offsets.iter().fold((u32::MAX, -1), ends);
+        least as usize..(i64::from(greatest) + 1) as usize
+    }
 }
 
 /// `own` starts at the array's element `first`.
@@ -105,10 +106,11 @@ fn add_own<T: Pod + AddAssign>(own: &mut [T], first: usize, block: &Block<T>) {
     add(own, first, rest.iter().copied().zip(block.terms[groups.len() * GROUP..].iter().copied()));
 }
 
-#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
-fn mark(groups: &[[u32; GROUP]], first: u32, count: u32, masks: &mut [u64]) {
-    for (offsets, mask) in groups.iter().zip(masks) {
-        *mask = (0..GROUP).fold(0, |mask, at| mask | u64::from(offsets[at].wrapping_sub(first) < count) << at);
+vectorized! {
+    fn mark(groups: &[[u32; GROUP]], first: u32, count: u32, masks: &mut [u64]) {
+        for (offsets, mask) in groups.iter().zip(masks) {
+            *mask = (0..GROUP).fold(0, |mask, at| mask | u64::from(offsets[at].wrapping_sub(first) < count) << at);
+        }
     }
 }
 

@@ -4,10 +4,8 @@ use super::{
     lanes::{Lanes, Plan, Room, lanes_of},
     transform::{Transform, cycles_for},
 };
-use crate::{
-    strips::{Strip, strips},
-    vectors::vectorized,
-};
+use crate::strips::{Strip, strips};
+use cpu::vectorized;
 use num_complex::Complex;
 use rustfft::FftNum;
 

@@ -2,7 +2,7 @@
 //!
 //! Its passes need no shuffles, unlike those of a library that takes one transform at a time.
 
-use crate::vectors::vectorized;
+use cpu::vectorized;
 use num_complex::Complex;
 use rustfft::{FftDirection, FftNum};
 use std::{array::from_fn, f64::consts::TAU};

@@ -6,7 +6,7 @@ use super::{
     lanes::{Lanes, Plan, Room, each, lanes_of, times_i},
     transform::{Transform, cycles_for},
 };
-use crate::vectors::vectorized;
+use cpu::vectorized;
 use num_complex::Complex;
 use rustfft::FftNum;
 

@@ -6,7 +6,7 @@ use super::{
     problem::Problem,
     triangular::{BLOCK, Triangular},
 };
-use crate::vectors::vectorized;
+use cpu::vectorized;
 use faer::{
     Conj, MatMut,
     reborrow::{Reborrow, ReborrowMut},

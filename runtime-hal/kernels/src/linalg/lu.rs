@@ -6,7 +6,7 @@ use super::{
     problem::{Columns, Problem, column_of, column_of_mut, transpose},
     triangular::Triangular,
 };
-use crate::vectors::vectorized;
+use cpu::vectorized;
 use faer::{
     Conj, MatMut,
     reborrow::{Reborrow, ReborrowMut},

@@ -7,7 +7,7 @@ use super::{
     field::{Field, divide, dot, subtract_multiple},
     problem::{column_of, column_of_mut},
 };
-use crate::vectors::vectorized;
+use cpu::vectorized;
 use faer::{
     Accum, ColMut, ColRef, Mat, MatMut, MatRef, Par,
     linalg::matmul::matmul,

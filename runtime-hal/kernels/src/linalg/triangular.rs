@@ -5,7 +5,7 @@ use super::{
     field::{Field, divide, subtract_multiple},
     problem::{Problem, column_of, column_of_mut},
 };
-use crate::vectors::vectorized;
+use cpu::vectorized;
 use faer::{
     Conj, MatMut,
     reborrow::{Reborrow, ReborrowMut},

@@ -1,7 +1,7 @@
 //! A stable radix sort of entries that fit the cache, and the dealing of more into buckets that do.
 
 use super::ranks::{Entry, Word, rank_of};
-use crate::vectors::vectorized;
+use cpu::vectorized;
 
 const MOST_ENTRIES_COMPARED: usize = 48;
 const MOST_BITS_IN_A_DIGIT: u32 = 11;

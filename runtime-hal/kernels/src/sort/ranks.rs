@@ -1,7 +1,8 @@
 //! Maps keys of any type to unsigned integers that ascend in the wanted order.
 
-use crate::{tensor::Operand, vectors::vectorized};
+use crate::tensor::Operand;
 use bytemuck::Pod;
+use cpu::vectorized;
 use manifest::{ElementType::*, SortKey};
 use std::ops::{Add, BitAnd, BitXor, Not, Sub};
 

@@ -1,4 +1,4 @@
-//! A vector register, and the one that every CPU has.
+//! A vector register, of any CPU.
 
 use crate::word::{Element, Sum, Word};
 use std::mem::{MaybeUninit, transmute_copy};
@@ -10,12 +10,13 @@ pub const MOST_LANES: usize = 16;
 /// # Safety
 /// An implementation must be plain data of `LANES` words. Its methods may be called only within [`Self::enter`],
 /// and that only on a CPU with its instructions.
+#[expect(clippy::missing_safety_doc, reason = "the trait's covers its methods")]
 pub unsafe trait Vector: Copy {
     type Word: Word;
     type Sum: Sum;
     const LANES: usize = size_of::<Self>() / size_of::<Self::Sum>();
     /// How many of them a row of a tile has, so that six rows nearly fill the registers.
-    const WIDTH: usize = if size_of::<Self>() == 64 { 4 } else { 2 };
+    const WIDTH: usize;
 
     /// Runs `work`, which must be inlined, with this vector's instructions.
     unsafe fn enter(work: impl FnOnce());
@@ -97,34 +98,26 @@ pub unsafe trait Vector: Copy {
     }
 }
 
-// SAFETY: it is four words, and needs no instructions of its own.
-unsafe impl<T: Sum> Vector for [T; 4] {
-    type Word = T;
-    type Sum = T;
-
-    #[inline(never)]
-    unsafe fn enter(work: impl FnOnce()) {
-        work()
-    }
-
-    #[inline(always)]
-    unsafe fn plus_product(self, left: Self, right: Self) -> Self {
-        std::array::from_fn(|lane| self[lane].plus(left[lane].times(right[lane])))
-    }
-
-    #[inline(always)]
-    unsafe fn plus(self, sums: Self) -> Self {
-        std::array::from_fn(|lane| self[lane].plus(sums[lane]))
-    }
+/// An element type that some CPUs multiply and add several terms of at once.
+#[derive(Clone, Copy)]
+pub enum Narrow {
+    BF16,
+    I8,
 }
 
-/// Asks for a cache line that is needed soon. Any address will do.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has the instruction, and it reads nothing.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
-    };
-    let _ = address;
+/// Code that is written once for the vectors of any CPU.
+pub trait VectorCode {
+    /// # Safety
+    /// The vectors must suit this CPU.
+    unsafe fn with_vectors<Single, Double, Integer>(self)
+    where
+        Single: Vector<Word = f32, Sum = f32>,
+        Double: Vector<Word = f64, Sum = f64>,
+        Integer: Vector<Word = i32, Sum = i32>;
+
+    /// Each of `V`'s words holds several terms of type `E`.
+    ///
+    /// # Safety
+    /// As above.
+    unsafe fn with_dot_products<V: Vector, E: Element<V::Word>>(self);
 }

@@ -1,22 +1,17 @@
-//! f16 through x86's conversion instructions. The `half` crate uses them too, but behind a check
-//! and a call for every eight elements, which makes a fold eight times slower.
+//! f16 through the CPU's conversion instructions. The `half` crate uses them too, but behind a check
+//! and a call for every few elements, which makes a fold eight times slower.
 
 use super::element::Element;
 use bytemuck::{Pod, Zeroable, cast};
 use half::f16;
-use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
 
-/// Only to be used once [`is_available`] has said so.
+/// Only to be used where [`cpu::has_f16_conversions`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct F16c(f16);
-
-pub fn is_available() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
-}
+pub struct HardwareF16(f16);
 
 /// Plain indexing, because iterator adapters are not inlined into code with other CPU features.
-impl Element for F16c {
+impl Element for HardwareF16 {
     type Wide = f32;
 
     #[inline(always)]
@@ -24,8 +19,7 @@ impl Element for F16c {
         let mut wide = [0.0; N];
         for eighth in 0..N / 8 {
             // SAFETY: the type is used only where the CPU has the instruction.
-            wide.as_chunks_mut::<8>().0[eighth] =
-                cast(unsafe { _mm256_cvtph_ps(cast(block.as_chunks::<8>().0[eighth])) });
+            wide.as_chunks_mut::<8>().0[eighth] = unsafe { cpu::widen_f16(cast(block.as_chunks::<8>().0[eighth])) };
         }
         for index in N - N % 8..N {
             wide[index] = block[index].0.to_f32();
@@ -37,9 +31,9 @@ impl Element for F16c {
     fn narrow<const N: usize>(block: [f32; N]) -> [Self; N] {
         let mut narrow = [Self(f16::ZERO); N];
         for eighth in 0..N / 8 {
-            let wide = cast(block.as_chunks::<8>().0[eighth]);
+            let wide = block.as_chunks::<8>().0[eighth];
             // SAFETY: as in `widen`.
-            narrow.as_chunks_mut::<8>().0[eighth] = cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(wide) });
+            narrow.as_chunks_mut::<8>().0[eighth] = cast(unsafe { cpu::narrow_to_f16(wide) });
         }
         for index in N - N % 8..N {
             narrow[index].0 = f16::from_f32(block[index]);

@@ -1,10 +1,35 @@
-//! The vectors of AVX2 and AVX-512.
+//! The vectors of SSE2, AVX2 and AVX-512.
 
-use crate::{vector::Vector, word::Pair};
+use crate::{
+    vector::Vector,
+    word::{Pair, Sum},
+};
 use std::{
     arch::x86_64::*,
     mem::{transmute, transmute_copy},
 };
+
+// SAFETY: it is four words, and needs no instructions of its own.
+unsafe impl<T: Sum> Vector for [T; 4] {
+    type Word = T;
+    type Sum = T;
+    const WIDTH: usize = 2;
+
+    #[inline(never)]
+    unsafe fn enter(work: impl FnOnce()) {
+        work()
+    }
+
+    #[inline(always)]
+    unsafe fn plus_product(self, left: Self, right: Self) -> Self {
+        std::array::from_fn(|lane| self[lane].plus(left[lane].times(right[lane])))
+    }
+
+    #[inline(always)]
+    unsafe fn plus(self, sums: Self) -> Self {
+        std::array::from_fn(|lane| self[lane].plus(sums[lane]))
+    }
+}
 
 macro_rules! vectors {
     ($($name:ident($register:ty): $word:ty => $sum:ty, $features:literal, $plus:ident, |$s:ident, $l:ident, $r:ident| $body:expr;)+) => {$(
@@ -16,6 +41,7 @@ macro_rules! vectors {
         unsafe impl Vector for $name {
             type Word = $word;
             type Sum = $sum;
+            const WIDTH: usize = if size_of::<Self>() == 64 { 4 } else { 2 };
 
             #[target_feature(enable = $features)]
             #[inline(never)]

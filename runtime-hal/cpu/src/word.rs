@@ -14,12 +14,12 @@ pub trait Sum: Word + Element<Self> {
 }
 
 pub trait Element<W>: Copy + Default + 'static {
-    /// `next` is the following term, for a word that holds two.
-    fn word(self, next: Self) -> W;
+    /// `term` gives each of the word's terms, by its number.
+    fn word(term: impl Fn(usize) -> Self) -> W;
 
     #[inline(always)]
     fn widened(self) -> W {
-        self.word(Self::default())
+        Self::word(|_| self)
     }
 }
 
@@ -57,11 +57,10 @@ sums! {
 }
 
 macro_rules! elements {
-    ($($element:ty => $word:ty: |$first:ident, $next:pat_param| $body:expr;)+) => {$(
+    ($($element:ty => $word:ty: |$term:ident| $body:expr;)+) => {$(
         impl Element<$word> for $element {
             #[inline(always)]
-            fn word(self, $next: Self) -> $word {
-                let $first = self;
+            fn word($term: impl Fn(usize) -> Self) -> $word {
                 $body
             }
         }
@@ -69,16 +68,15 @@ macro_rules! elements {
 }
 
 elements! {
-    f32 => f32: |it, _| it;
-    f64 => f64: |it, _| it;
-    i32 => i32: |it, _| it;
-    Pair => Pair: |it, _| it;
-    i8 => f32: |it, _| it.into();
-    i8 => i32: |it, _| it.into();
-    bf16 => f32: |it, _| f32::from_bits(u32::from(it.to_bits()) << 16);
-    f16 => f32: |it, _| widen_f16(it.to_bits().into());
-    bf16 => Pair: |it, next| Pair(u32::from(it.to_bits()) | u32::from(next.to_bits()) << 16);
-    i8 => Pair: |it, next| Pair(u32::from(it as u16) | (next as u32) << 16);
+    f32 => f32: |term| term(0);
+    f64 => f64: |term| term(0);
+    i32 => i32: |term| term(0);
+    i8 => f32: |term| term(0).into();
+    i8 => i32: |term| term(0).into();
+    bf16 => f32: |term| f32::from_bits(u32::from(term(0).to_bits()) << 16);
+    f16 => f32: |term| widen_f16(term(0).to_bits().into());
+    bf16 => Pair: |term| Pair(u32::from(term(0).to_bits()) | u32::from(term(1).to_bits()) << 16);
+    i8 => Pair: |term| Pair(u32::from(term(0) as u16) | (term(1) as u32) << 16);
 }
 
 /// Unlike `half`'s conversion, this one vectorises.
@@ -88,4 +86,17 @@ fn widen_f16(bits: u32) -> f32 {
     let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * rebias } else { rebias };
     let subnormal = (magnitude as i32 as f32 / (1 << 24) as f32).to_bits();
     f32::from_bits(if magnitude < 0x400 { subnormal } else { normal } | (bits & 0x8000) << 16)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_f16_widens_exactly() {
+        for number in (0..=u16::MAX).map(f16::from_bits) {
+            let wide: f32 = number.widened();
+            assert!(wide.to_bits() == number.to_f32().to_bits() || (wide.is_nan() && number.is_nan()), "{number}");
+        }
+    }
 }

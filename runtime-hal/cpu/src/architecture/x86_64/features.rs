@@ -2,7 +2,6 @@
 
 /// `feature` is LLVM's name. One that LLVM uses only for its own intrinsics, such as `rdrnd`, is never lacked: a
 /// virtual machine may hide it, and no generated code has it.
-#[cfg(target_arch = "x86_64")]
 pub fn is_lacked(feature: &str) -> bool {
     macro_rules! is_detected {
         ($($name:tt)+) => {
@@ -22,8 +21,12 @@ pub fn is_lacked(feature: &str) -> bool {
     )
 }
 
+/// LLVM's list for code that is to run here, or `None` where its own `host` is right.
+pub fn host_features() -> Option<String> {
+    None
+}
+
 /// For the features that Rust cannot yet detect.
-#[cfg(target_arch = "x86_64")]
 fn from_cpuid(feature: &str) -> Option<bool> {
     use std::arch::x86_64::{__cpuid_count, __get_cpuid_max};
     const FIRST_EXTENDED_LEAF: u32 = 0x8000_0000;
@@ -44,9 +47,4 @@ fn from_cpuid(feature: &str) -> Option<bool> {
         _ if feature.starts_with("avx10.2") => read(0x24, 0).is_some_and(|it| it.ebx as u8 >= 2),
         _ => return None,
     })
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-pub fn is_lacked(_: &str) -> bool {
-    false
 }
