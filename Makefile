@@ -35,6 +35,8 @@ ON_BOTH_PIPELINES := agreement:: all_reduce:: checkpoints:: control_flow:: fault
 
 # What `make test-arm` samples, since emulation is 20 times slower.
 ON_ARM := all_reduce:: ops:: property::random stored:: another_architecture rare_feature workspaces_version
+# `--lib` makes a test program of the plugin too, which needs this folder's library to start.
+ARM_COMPILER := $(CURDIR)/target/arm/venv/lib/python3.11/site-packages/iree/compiler/_mlir_libs
 WITH_LARGE_PAGES := memory::pool conformance::shared_memory stored::modules
 PYTHON_ON_ARM := python/tests/ops/test_random_programs.py python/tests/backend/test_foreign_calls.py \
 	'python/tests/backend/test_unchanged_scripts.py::test_a_script_agrees_with_jax[sharding.py]'
@@ -122,7 +124,7 @@ target/double/$(GCL_BRIDGE): $(wildcard runtime-hal/gcl/*) $(shell find tests/po
 
 # With the SDK enabled, the tests that a device can pass run on the real bridge.
 test-gcl: build target/double/$(GCL_BRIDGE) $(if $(POPLAR_SDK_ENABLED),gcl)
-	cargo test $(CARGO_FLAGS) --lib --test end_to_end -- gcl::
+	cargo test $(CARGO_FLAGS) --tests -- gcl::
 
 # Each has a virtual environment of its own, since their commands have the same names.
 $(PYPI_MPIS:%=target/%/ready): target/%/ready: tests/mpis.txt | $(VENV)/ready
@@ -217,13 +219,13 @@ dist-arm: $(VENV)/packaging target/arm/ready
 
 test-arm: dist-arm
 	tools/arm/emulate pip install --quiet --no-index --no-deps --force-reinstall dist/*_aarch64.whl
-	tools/arm/cross cargo test $(CARGO_FLAGS) --lib --bins --test simulated_hosts --test tags --test threads
+	LD_LIBRARY_PATH=$(ARM_COMPILER) tools/arm/cross cargo test $(CARGO_FLAGS) --lib --bins --test threads
 	$(LOCAL_MPI) tools/arm/emulate examples/all_reduce/run.sh
 	QEMU_CPU=neoverse-v1 $(LOCAL_MPI) tools/arm/emulate examples/all_reduce/run.sh
 	DRAWS=35 tools/arm/cross $(END_TO_END) -- conformance:: $(ON_ARM)
 	DRAWS=35 TEST_PIPELINE=iree tools/arm/cross $(END_TO_END) -- $(ON_ARM)
 	QEMU_CPU=a64fx tools/arm/cross $(END_TO_END) -- ops::
-	QEMU_CPU=cortex-a72 QEMU_PAGESIZE=65536 tools/arm/cross cargo test $(CARGO_FLAGS) --lib --test end_to_end -- $(WITH_LARGE_PAGES)
+	QEMU_CPU=cortex-a72 QEMU_PAGESIZE=65536 tools/arm/cross cargo test $(CARGO_FLAGS) --tests -- $(WITH_LARGE_PAGES)
 	PROGRAMS=8 tools/arm/emulate pytest --quiet --numprocesses auto $(PYTHON_ON_ARM)
 
 release: $(VENV)/packaging

@@ -42,6 +42,10 @@ impl Target {
         self.is_arm_or_has("f16c")
     }
 
+    pub(crate) fn converts_f64_to_f16(&self) -> bool {
+        self.architecture == Architecture::Aarch64
+    }
+
     pub(crate) fn rounds_to_whole_numbers(&self) -> bool {
         self.is_arm_or_has("sse4.1")
     }

@@ -151,11 +151,14 @@ fn a_module_that_needs_a_rare_feature_is_refused() {
 #[test]
 fn a_module_for_another_architecture_is_refused() {
     let other = if cfg!(target_arch = "x86_64") { "aarch64" } else { "x86_64" };
+    let program = program::one_op(2, VECTOR, VECTOR, &format!("stablehlo.add %arg0, %arg0 : {VECTOR}"));
     for pipeline in [Pipeline::Native, Pipeline::Iree] {
         let sandbox = Sandbox::on(pipeline);
         sandbox.save_shards(2, vector_of);
         let flags = format!("--iree-llvmcpu-target-triple={other}-linux-gnu --iree-llvmcpu-target-cpu=generic");
-        sandbox.try_compile(&example("device_loop"), &flags).assert_success();
+        sandbox.write("m.mlir", &program);
+        let mut compile = sandbox.command(installed("iree-collectives-compile"));
+        sandbox.run(compile.args(["m.mlir", "-o", "m.vmfb"]).args(flags.split(' '))).assert_success();
         sandbox.run_shards(0, "").assert_error(&["m.vmfb was compiled for another target"]);
     }
 }

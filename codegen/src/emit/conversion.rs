@@ -17,8 +17,7 @@ pub fn convert(value: Lanes, from: Element, to: Element) -> Lanes {
             value.compare("eq", value.integer(0)).select(wide.float(2f64.powi(-127)), wide)
         }
         (Element::Narrow(format), _) => convert(widen(value, format), Element::F32, to),
-        // XLA too rounds twice on the way to 16 bits.
-        (Element::F64, Element::Narrow(format)) if format.bits() < 16 => narrow(rounded_to_odd(value), format),
+        (Element::F64, Element::Narrow(format)) if rounds_once(value, format) => narrow(rounded_to_odd(value), format),
         (_, Element::Narrow(format)) => narrow(convert(value, from, Element::F32), format),
         (Element::F32, Element::F64) => value.cast("fpext", scalar),
         (Element::F64, Element::F32) => value.cast("fptrunc", scalar),
@@ -26,6 +25,11 @@ pub fn convert(value: Lanes, from: Element, to: Element) -> Lanes {
         (_, Element::F32 | Element::F64) => value.cast(if from.is_signed() { "sitofp" } else { "uitofp" }, scalar),
         _ => value.resize(scalar, from.is_signed()),
     }
+}
+
+/// From f64. XLA too rounds twice on the way to 16 bits, unless the CPU has an instruction for that.
+fn rounds_once(x: Lanes, format: Format) -> bool {
+    format.bits() < 16 || (format == Format::F16 && x.writer.target.converts_f64_to_f16())
 }
 
 /// NaN gives 0.
