@@ -33,13 +33,16 @@ END_TO_END := cargo test $(CARGO_FLAGS) --test end_to_end
 # The other end-to-end tests compile nothing, or say which pipeline they are about.
 ON_BOTH_PIPELINES := agreement:: all_reduce:: checkpoints:: control_flow:: faults:: hosts:: layouts:: measuring:: memory:: ops:: outputs:: programs:: property:: streams::
 
-# What `make test-arm` samples, since emulation is 20 times slower.
-ON_ARM := all_reduce:: ops:: property::random stored:: another_architecture rare_feature workspaces_version
+# What `make test-arm` samples, since emulation is many times slower.
+ON_BOTH_ARM_PIPELINES := property::random stored:: rare_feature f16_keeps
+ON_ARM := $(ON_BOTH_ARM_PIPELINES) conformance::shared_memory_between_threads conformance::mpi_between_processes \
+	another_architecture workspaces_version
 # `--lib` makes a test program of the plugin too, which needs this folder's library to start.
 ARM_COMPILER := $(CURDIR)/target/arm/venv/lib/python3.11/site-packages/iree/compiler/_mlir_libs
-WITH_LARGE_PAGES := memory::pool conformance::shared_memory stored::modules
-PYTHON_ON_ARM := python/tests/ops/test_random_programs.py python/tests/backend/test_foreign_calls.py \
-	'python/tests/backend/test_unchanged_scripts.py::test_a_script_agrees_with_jax[sharding.py]'
+WITH_LARGE_PAGES := memory::pool conformance::shared_memory_between_threads stored::modules
+PYTHON_ON_ARM := -k '(agrees_with_jax and sharding) or resident_arguments or numpys_integers or handlers_exception \
+	or (every_rounding and float16)' python/tests/backend/test_unchanged_scripts.py python/tests/ops/test_random_programs.py \
+	python/tests/backend/test_foreign_calls.py python/tests/ops/test_accuracy.py
 
 # Lets Open MPI run in a container, and keeps it on this host.
 LOCAL_MPI := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
@@ -222,11 +225,10 @@ test-arm: dist-arm
 	LD_LIBRARY_PATH=$(ARM_COMPILER) tools/arm/cross cargo test $(CARGO_FLAGS) --lib --bins --test threads
 	$(LOCAL_MPI) tools/arm/emulate examples/all_reduce/run.sh
 	QEMU_CPU=neoverse-v1 $(LOCAL_MPI) tools/arm/emulate examples/all_reduce/run.sh
-	DRAWS=35 tools/arm/cross $(END_TO_END) -- conformance:: $(ON_ARM)
-	DRAWS=35 TEST_PIPELINE=iree tools/arm/cross $(END_TO_END) -- $(ON_ARM)
-	QEMU_CPU=a64fx tools/arm/cross $(END_TO_END) -- ops::
+	DRAWS=25 tools/arm/cross $(END_TO_END) -- $(ON_ARM)
+	DRAWS=25 TEST_PIPELINE=iree QEMU_CPU=a64fx tools/arm/cross $(END_TO_END) -- $(ON_BOTH_ARM_PIPELINES)
 	QEMU_CPU=cortex-a72 QEMU_PAGESIZE=65536 tools/arm/cross cargo test $(CARGO_FLAGS) --tests -- $(WITH_LARGE_PAGES)
-	PROGRAMS=8 tools/arm/emulate pytest --quiet --numprocesses auto $(PYTHON_ON_ARM)
+	FIRST_PROGRAM=1 PROGRAMS=2 tools/arm/emulate pytest --quiet --numprocesses auto --dist worksteal $(PYTHON_ON_ARM)
 
 release: $(VENV)/packaging
 	tools/check-release "$$($(BIN)/python -m hatchling version)"

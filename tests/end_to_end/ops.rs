@@ -188,3 +188,13 @@ fn a_custom_reducer_takes_empty_and_dynamic_unsigned_tensors() {
         on_both_backends(&sandbox, 2, |_| vec![Array::of(U8, &shape, sums)]);
     }
 }
+
+/// On Arm, IREE asks the CPU to flush them, and XLA does not.
+#[test]
+fn f16_keeps_its_subnormals() {
+    let (sandbox, vector, least) = (Sandbox::default(), "tensor<2xf16>", 2f64.powi(-24));
+    sandbox.compile(&one_op(1, vector, vector, &format!("stablehlo.add %arg0, %arg0 : {vector}")));
+    sandbox.save_shards(1, |_| vec![Array::of(F16, &[2], &[least, -3.0 * least])]);
+    sandbox.run_shards(0, "").assert_success();
+    sandbox.assert_shards(1, |_| vec![Array::of(F16, &[2], &[2.0 * least, -6.0 * least])]);
+}

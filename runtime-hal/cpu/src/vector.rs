@@ -17,6 +17,8 @@ pub unsafe trait Vector: Copy {
     const LANES: usize = size_of::<Self>() / size_of::<Self::Sum>();
     /// How many of them a row of a tile has, so that six rows nearly fill the registers.
     const WIDTH: usize;
+    /// Terms in a trip of a tile's loop, whose own instructions would otherwise take a fifth of a core's decoding.
+    const UNROLLED: usize = 4;
 
     /// Runs `work`, which must be inlined, with this vector's instructions.
     unsafe fn enter(work: impl FnOnce());

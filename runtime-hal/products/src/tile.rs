@@ -3,8 +3,6 @@
 use cpu::{MOST_LANES, Sum, Vector, prefetch};
 
 pub const ROWS: usize = 6;
-/// Terms in a trip of the loop, whose own instructions would otherwise take a fifth of a core's decoding.
-const UNROLLED: usize = 4;
 
 pub struct Tile<'a, V: Vector> {
     pub left: *const V::Word,
@@ -74,15 +72,22 @@ impl<V: Vector> Tile<'_, V> {
                             );
                         }
                     }
-                    let unrolled = if self.has_adjacent_terms { self.terms.len() / UNROLLED } else { 0 };
+                    let unrolled = if self.has_adjacent_terms { self.terms.len() / V::UNROLLED } else { 0 };
                     for step in 0..unrolled {
-                        for term in 0..UNROLLED {
-                            let term = step * UNROLLED + term;
+                        for term in 0..V::UNROLLED {
+                            let term = step * V::UNROLLED + term;
                             self.add_term(&mut sums, lines, [term, term]);
                         }
                     }
-                    for term in unrolled * UNROLLED..self.terms.len() {
+                    for term in unrolled * V::UNROLLED..self.terms.len() {
                         self.add_term(&mut sums, lines, [term, self.terms[term]]);
+                    }
+                    // If LLVM does not unroll the loop below, only this copy is kept in memory.
+                    let mut totals = [[V::zero(); WIDTH]; HEIGHT];
+                    for row in 0..HEIGHT {
+                        for at in 0..WIDTH {
+                            totals[row][at] = sums[row][at];
+                        }
                     }
                     let mut spilled = std::mem::MaybeUninit::<[[V::Sum; 4 * MOST_LANES]; HEIGHT]>::uninit();
                     let spilled = spilled.as_mut_ptr().cast::<V::Sum>();
@@ -93,7 +98,7 @@ impl<V: Vector> Tile<'_, V> {
                             None => (spilled.add(row * 4 * MOST_LANES), false),
                         };
                         for at in 0..WIDTH {
-                            let (place, sums) = (start.add(at * V::LANES), sums[row][at]);
+                            let (place, sums) = (start.add(at * V::LANES), totals[row][at]);
                             if at + 1 < WIDTH || in_last == V::LANES {
                                 sums.put(place, adds);
                             } else {

@@ -20,7 +20,7 @@ const YIELD: Duration = Duration::from_millis(1);
 /// After this long, the monitor is told of the wait.
 const REPORT: Duration = Duration::from_millis(20);
 const POLLS_PER_CLOCK_READ: u32 = 32;
-/// While the rank computes, the naps between polls grow from the first of these to the second. A poll costs about 10 µs.
+/// While the rank computes, the naps between polls grow from the first of these to the second.
 const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_micros(400)];
 
 /// Since when the rank has been waiting for a collective that another thread runs, if it is.

@@ -4,6 +4,7 @@ use crate::{
     vector::Vector,
     word::{Element, Pair, Word},
 };
+use bytemuck::cast;
 use std::{
     arch::{aarch64::*, asm},
     mem::transmute_copy,
@@ -55,6 +56,8 @@ macro_rules! vectors {
             type Word = $word;
             type Sum = $sum;
             const WIDTH: usize = TILE_WIDTH;
+            // With more, LLVM loads several terms' words early, and spills the sums.
+            const UNROLLED: usize = 1;
 
             #[target_feature(enable = $features)]
             #[inline(never)]
@@ -76,6 +79,18 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
+            unsafe fn load_first(start: *const $word, count: usize) -> Self {
+                // SAFETY: guaranteed by the caller, and the registers are of one size.
+                unsafe { transmute_copy(&load_first(start.cast(), count * size_of::<$word>() / size_of::<u32>())) }
+            }
+
+            #[inline(always)]
+            unsafe fn store_first(self, start: *mut $word, count: usize) {
+                // SAFETY: as above.
+                unsafe { store_first(transmute_copy(&self), start.cast(), count * size_of::<$word>() / size_of::<u32>()) }
+            }
+
+            #[inline(always)]
             unsafe fn transpose(square: [[$word; 8]; 8]) -> [[$word; 8]; 8] {
                 match size_of::<$word>() {
                     // SAFETY: the types are of one size.
@@ -93,6 +108,24 @@ vectors! {
     I32x4(int32x4_t): i32 => i32, "neon", vaddq_s32, |sums, a, b| vmlaq_s32(sums, b, a);
     I8x16(int32x4_t): Quad => i32, "dotprod", vaddq_s32, |sums, a, b| dot!("dotprod", "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", sums, a, b);
     Bf16x8(float32x4_t): Pair => f32, "bf16", vaddq_f32, |sums, a, b| dot!("bf16", "bfdot {0:v}.4s, {1:v}.8h, {2:v}.8h", sums, a, b);
+}
+
+/// NEON has no masks, and a call of `memcpy` would keep a tile's sums out of registers.
+#[inline(always)]
+unsafe fn load_first(start: *const u32, count: usize) -> uint32x4_t {
+    // SAFETY: the caller can read so many.
+    let word = |lane: usize| if lane < count { unsafe { start.add(lane).read() } } else { 0 };
+    cast([word(0), word(1), word(2), word(3)])
+}
+
+#[inline(always)]
+unsafe fn store_first(words: uint32x4_t, start: *mut u32, count: usize) {
+    for (lane, word) in cast::<_, [u32; 4]>(words).into_iter().enumerate() {
+        if lane < count {
+            // SAFETY: the caller can write so many.
+            unsafe { start.add(lane).write(word) };
+        }
+    }
 }
 
 /// Each quarter is transposed by two rounds of interleaving, and moved across the diagonal.
