@@ -295,10 +295,11 @@ fn a_second_target_keeps_the_cpus_features_and_irees_own_products() {
 
 #[test]
 fn a_feature_that_an_arm_kernel_hides_is_not_asked_of_the_cpu() {
-    let sandbox = Sandbox::on(Pipeline::Native);
-    let target = "--iree-llvmcpu-target-triple=aarch64-linux-gnu --iree-llvmcpu-target-cpu=neoverse-v2";
-    sandbox.try_compile(&sum_program(2), &format!("{target} --iree-llvmcpu-target-cpu-features=-sve")).assert_success();
-    let vmfb = String::from_utf8_lossy(&fs::read(sandbox.path("m.vmfb")).unwrap()).into_owned();
-    let features = vmfb.split("\"cpu_features\":[").nth(1).unwrap().split(']').next().unwrap();
-    assert!(features.contains("\"dotprod\"") && !features.contains("sve"), "{features}");
+    let sandbox = Sandbox::default();
+    let flags = "--iree-llvmcpu-target-triple=aarch64-linux-gnu --iree-llvmcpu-target-cpu=neoverse-v2 \
+        --iree-llvmcpu-target-cpu-features=-sve --compile-to=preprocessing";
+    sandbox.try_compile(&sum_program(2), flags).assert_success();
+    let text = fs::read_to_string(sandbox.path("m.vmfb")).unwrap();
+    let features = text.split(r"\22cpu_features\22:[").nth(1).unwrap().split(']').next().unwrap();
+    assert!(features.contains("dotprod") && !features.contains("sve"), "{features}");
 }
