@@ -1,4 +1,4 @@
-//! All that the runtime needs of a CPU architecture. No other crate of the runtime names one.
+//! All that the runtime needs of a CPU architecture. No other crate of the runtime has code for one.
 
 // Each paragraph imports only from those above it.
 mod level;

@@ -18,19 +18,19 @@ pub unsafe trait Vector: Copy {
     /// How many of them a row of a tile has, so that six rows nearly fill the registers.
     const WIDTH: usize;
     /// Terms in a trip of a tile's loop, whose own instructions would otherwise take a fifth of a core's decoding.
-    const UNROLLED: usize = 4;
+    const UNROLLED: usize;
 
     /// Runs `work`, which must be inlined, with this vector's instructions.
     unsafe fn enter(work: impl FnOnce());
     /// These sums, plus the products of two vectors of words.
     unsafe fn plus_product(self, left: Self, right: Self) -> Self;
     unsafe fn plus(self, sums: Self) -> Self;
-
+    /// As [`Self::load`] of words, but for only the first `count`. The others are zero.
+    unsafe fn load_first(start: *const Self::Word, count: usize) -> Self;
+    /// Writes only the first `count` lanes.
+    unsafe fn store_first(self, start: *mut Self::Word, count: usize);
     /// Eight rows of eight words become eight columns.
-    #[inline(always)]
-    unsafe fn transpose(square: [[Self::Word; 8]; 8]) -> [[Self::Word; 8]; 8] {
-        std::array::from_fn(|row| std::array::from_fn(|column| square[column][row]))
-    }
+    unsafe fn transpose(square: [[Self::Word; 8]; 8]) -> [[Self::Word; 8]; 8];
 
     #[inline(always)]
     unsafe fn splat(word: Self::Word) -> Self {
@@ -47,17 +47,8 @@ pub unsafe trait Vector: Copy {
     /// `LANES` adjacent elements, which must be readable.
     #[inline(always)]
     unsafe fn load<E: Element<Self::Word>>(start: *const E) -> Self {
-        let mut vector = MaybeUninit::<Self>::uninit();
-        // SAFETY: guaranteed by the caller, and every lane is written.
-        unsafe {
-            if size_of::<E>() == size_of::<Self::Word>() {
-                return start.cast::<Self>().read_unaligned();
-            }
-            for lane in 0..Self::LANES {
-                vector.as_mut_ptr().cast::<Self::Word>().add(lane).write(start.add(lane).read().widened());
-            }
-            vector.assume_init()
-        }
+        // SAFETY: guaranteed by the caller.
+        unsafe { load_any(start) }
     }
 
     /// Writes `LANES` adjacent sums, or `adds` to them.
@@ -66,24 +57,6 @@ pub unsafe trait Vector: Copy {
         let place = start.cast::<Self>();
         // SAFETY: guaranteed by the caller.
         unsafe { place.write_unaligned(if adds { self.plus(place.read_unaligned()) } else { self }) }
-    }
-
-    /// As [`Self::load`] of words, but for only the first `count`. The others are zero.
-    #[inline(always)]
-    unsafe fn load_first(start: *const Self::Word, count: usize) -> Self {
-        // SAFETY: guaranteed by the caller.
-        unsafe {
-            let mut vector = Self::zero();
-            start.copy_to_nonoverlapping((&raw mut vector).cast(), count);
-            vector
-        }
-    }
-
-    /// Writes only the first `count` lanes.
-    #[inline(always)]
-    unsafe fn store_first(self, start: *mut Self::Word, count: usize) {
-        // SAFETY: guaranteed by the caller.
-        unsafe { start.copy_from_nonoverlapping((&raw const self).cast(), count) }
     }
 
     #[inline(always)]
@@ -99,6 +72,94 @@ pub unsafe trait Vector: Copy {
         sums[0]
     }
 }
+
+/// [`Vector::load`], with no instruction of its own.
+#[inline(always)]
+pub unsafe fn load_any<V: Vector, E: Element<V::Word>>(start: *const E) -> V {
+    let mut vector = MaybeUninit::<V>::uninit();
+    // SAFETY: guaranteed by the caller, and every lane is written.
+    unsafe {
+        if size_of::<E>() == size_of::<V::Word>() {
+            return start.cast::<V>().read_unaligned();
+        }
+        for lane in 0..V::LANES {
+            vector.as_mut_ptr().cast::<V::Word>().add(lane).write(start.add(lane).read().widened());
+        }
+        vector.assume_init()
+    }
+}
+
+#[inline(always)]
+pub fn transposed_word_by_word<W: Word>(square: [[W; 8]; 8]) -> [[W; 8]; 8] {
+    std::array::from_fn(|row| std::array::from_fn(|column| square[column][row]))
+}
+
+/// Makes a [`Vector`] of each register. The module that calls this has `tile_width`, `UNROLLED` and `load_f16`, and a
+/// `load_first`, a `store_first` and a `transpose` that work on 32-bit units.
+macro_rules! vectors {
+    ($($name:ident($register:ty): $word:ty => $sum:ty, $features:literal, $plus:ident, |$s:ident, $l:ident, $r:ident| $body:expr;)+) => {$(
+        #[derive(Clone, Copy)]
+        #[repr(transparent)]
+        pub struct $name($register);
+
+        // SAFETY: it is one register, and its methods use only the features that `enter` enables.
+        unsafe impl $crate::Vector for $name {
+            type Word = $word;
+            type Sum = $sum;
+            const WIDTH: usize = tile_width(size_of::<Self>());
+            const UNROLLED: usize = UNROLLED;
+
+            #[target_feature(enable = $features)]
+            #[inline(never)]
+            unsafe fn enter(work: impl FnOnce()) {
+                work()
+            }
+
+            #[inline(always)]
+            unsafe fn plus_product(self, Self($l): Self, Self($r): Self) -> Self {
+                let $s = self.0;
+                // SAFETY: guaranteed by the caller.
+                Self(unsafe { $body })
+            }
+
+            #[inline(always)]
+            unsafe fn plus(self, sums: Self) -> Self {
+                // SAFETY: guaranteed by the caller.
+                Self(unsafe { $plus(self.0, sums.0) })
+            }
+
+            #[inline(always)]
+            unsafe fn load<E: $crate::Element<$word>>(start: *const E) -> Self {
+                let is_f16 = std::any::TypeId::of::<E>() == std::any::TypeId::of::<half::f16>();
+                // SAFETY: guaranteed by the caller. An f16 is an element only of f32 words.
+                unsafe { if is_f16 { load_f16(start.cast()) } else { $crate::vector::load_any(start) } }
+            }
+
+            #[inline(always)]
+            unsafe fn load_first(start: *const $word, count: usize) -> Self {
+                // SAFETY: guaranteed by the caller.
+                unsafe { load_first(start.cast(), count * size_of::<$word>() / size_of::<u32>()) }
+            }
+
+            #[inline(always)]
+            unsafe fn store_first(self, start: *mut $word, count: usize) {
+                // SAFETY: guaranteed by the caller.
+                unsafe { store_first(self, start.cast(), count * size_of::<$word>() / size_of::<u32>()) }
+            }
+
+            #[inline(always)]
+            unsafe fn transpose(square: [[$word; 8]; 8]) -> [[$word; 8]; 8] {
+                use std::mem::transmute_copy;
+                match size_of::<$word>() {
+                    // SAFETY: the types are of one size, and the caller has the instructions.
+                    4 => unsafe { transmute_copy(&transpose(transmute_copy(&square))) },
+                    _ => $crate::vector::transposed_word_by_word(square),
+                }
+            }
+        }
+    )+};
+}
+pub(crate) use vectors;
 
 /// An element type that some CPUs multiply and add several terms of at once.
 #[derive(Clone, Copy)]

@@ -49,7 +49,7 @@ impl InstructionSet {
     /// The [`crate::Vector::WIDTH`] of its vectors.
     #[inline]
     pub fn tile_width(self) -> usize {
-        TILE_WIDTH
+        tile_width(self.vector_bytes())
     }
 
     /// Runs `code` with dot products of `narrow` if there are any, and otherwise with plain vectors.

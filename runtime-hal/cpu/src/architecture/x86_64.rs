@@ -37,7 +37,7 @@ impl InstructionSet {
     pub fn of_this_cpu() -> Self {
         use std::arch::is_x86_feature_detected as has;
         let steps = [
-            (Self::Avx2, has!("avx2") && has!("fma")),
+            (Self::Avx2, has!("avx2") && has!("f16c") && has!("fma")),
             (Self::Avx512, has!("avx512bw") && has!("avx512vl")),
             (Self::Avx512Vnni, has!("avx512vnni")),
             (Self::Avx512Bf16, has!("avx512bf16")),
@@ -57,7 +57,7 @@ impl InstructionSet {
     /// The [`crate::Vector::WIDTH`] of its vectors.
     #[inline]
     pub fn tile_width(self) -> usize {
-        if self >= Self::Avx512 { 4 } else { 2 }
+        tile_width(self.vector_bytes())
     }
 
     /// Runs `code` with dot products of `narrow` if there are any, and otherwise with plain vectors.

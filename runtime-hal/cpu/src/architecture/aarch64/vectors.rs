@@ -1,17 +1,23 @@
 //! NEON's vectors.
 
 use crate::{
-    vector::Vector,
+    vector::{Vector, vectors},
     word::{Element, Pair, Word},
 };
 use bytemuck::cast;
+use half::f16;
 use std::{
     arch::{aarch64::*, asm},
     mem::transmute_copy,
 };
 
+/// With more, LLVM loads several terms' words early, and spills the sums.
+const UNROLLED: usize = 1;
+
 /// Six rows of four take 24 of the 32 registers.
-pub const TILE_WIDTH: usize = 4;
+pub const fn tile_width(_vector_bytes: usize) -> usize {
+    4
+}
 
 /// Four i8.
 #[derive(Clone, Copy, Default)]
@@ -45,63 +51,6 @@ macro_rules! dot {
     }};
 }
 
-macro_rules! vectors {
-    ($($name:ident($register:ty): $word:ty => $sum:ty, $features:literal, $plus:ident, |$s:ident, $l:ident, $r:ident| $body:expr;)+) => {$(
-        #[derive(Clone, Copy)]
-        #[repr(transparent)]
-        pub struct $name($register);
-
-        // SAFETY: it is one register, and its methods use only the features that `enter` enables.
-        unsafe impl Vector for $name {
-            type Word = $word;
-            type Sum = $sum;
-            const WIDTH: usize = TILE_WIDTH;
-            // With more, LLVM loads several terms' words early, and spills the sums.
-            const UNROLLED: usize = 1;
-
-            #[target_feature(enable = $features)]
-            #[inline(never)]
-            unsafe fn enter(work: impl FnOnce()) {
-                work()
-            }
-
-            #[inline(always)]
-            unsafe fn plus_product(self, Self($l): Self, Self($r): Self) -> Self {
-                let $s = self.0;
-                // SAFETY: guaranteed by the caller.
-                Self(unsafe { $body })
-            }
-
-            #[inline(always)]
-            unsafe fn plus(self, sums: Self) -> Self {
-                // SAFETY: every Arm CPU has NEON.
-                Self(unsafe { $plus(self.0, sums.0) })
-            }
-
-            #[inline(always)]
-            unsafe fn load_first(start: *const $word, count: usize) -> Self {
-                // SAFETY: guaranteed by the caller, and the registers are of one size.
-                unsafe { transmute_copy(&load_first(start.cast(), count * size_of::<$word>() / size_of::<u32>())) }
-            }
-
-            #[inline(always)]
-            unsafe fn store_first(self, start: *mut $word, count: usize) {
-                // SAFETY: as above.
-                unsafe { store_first(transmute_copy(&self), start.cast(), count * size_of::<$word>() / size_of::<u32>()) }
-            }
-
-            #[inline(always)]
-            unsafe fn transpose(square: [[$word; 8]; 8]) -> [[$word; 8]; 8] {
-                match size_of::<$word>() {
-                    // SAFETY: the types are of one size.
-                    4 => unsafe { transmute_copy(&transpose(transmute_copy(&square))) },
-                    _ => std::array::from_fn(|row| std::array::from_fn(|column| square[column][row])),
-                }
-            }
-        }
-    )+};
-}
-
 vectors! {
     F32x4(float32x4_t): f32 => f32, "neon", vaddq_f32, |sums, a, b| vfmaq_f32(sums, b, a);
     F64x2(float64x2_t): f64 => f64, "neon", vaddq_f64, |sums, a, b| vfmaq_f64(sums, b, a);
@@ -110,16 +59,34 @@ vectors! {
     Bf16x8(float32x4_t): Pair => f32, "bf16", vaddq_f32, |sums, a, b| dot!("bf16", "bfdot {0:v}.4s, {1:v}.8h, {2:v}.8h", sums, a, b);
 }
 
+#[inline(always)]
+unsafe fn load_f16<V: Vector>(start: *const f16) -> V {
+    let wide: float32x4_t;
+    // SAFETY: the caller can read four, and each vector is one register. Stable Rust has no intrinsic for this.
+    unsafe {
+        asm!(
+            "fcvtl {wide:v}.4s, {narrow:v}.4h",
+            narrow = in(vreg) vld1_u16(start.cast()),
+            wide = lateout(vreg) wide,
+            options(pure, nomem, nostack),
+        );
+        transmute_copy(&wide)
+    }
+}
+
 /// NEON has no masks, and a call of `memcpy` would keep a tile's sums out of registers.
 #[inline(always)]
-unsafe fn load_first(start: *const u32, count: usize) -> uint32x4_t {
+unsafe fn load_first<V: Vector>(start: *const u32, count: usize) -> V {
     // SAFETY: the caller can read so many.
     let word = |lane: usize| if lane < count { unsafe { start.add(lane).read() } } else { 0 };
-    cast([word(0), word(1), word(2), word(3)])
+    // SAFETY: each vector is one register.
+    unsafe { transmute_copy(&cast::<_, uint32x4_t>([word(0), word(1), word(2), word(3)])) }
 }
 
 #[inline(always)]
-unsafe fn store_first(words: uint32x4_t, start: *mut u32, count: usize) {
+unsafe fn store_first<V: Vector>(vector: V, start: *mut u32, count: usize) {
+    // SAFETY: each vector is one register.
+    let words: uint32x4_t = unsafe { transmute_copy(&vector) };
     for (lane, word) in cast::<_, [u32; 4]>(words).into_iter().enumerate() {
         if lane < count {
             // SAFETY: the caller can write so many.

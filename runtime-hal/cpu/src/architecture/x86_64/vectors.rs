@@ -1,19 +1,28 @@
 //! The vectors of SSE2, AVX2 and AVX-512.
 
 use crate::{
-    vector::Vector,
+    vector::{Vector, transposed_word_by_word, vectors},
     word::{Pair, Sum},
 };
+use half::f16;
 use std::{
     arch::x86_64::*,
     mem::{transmute, transmute_copy},
 };
 
+const UNROLLED: usize = 4;
+
+/// AVX-512 has 32 registers, and the others 16.
+pub const fn tile_width(vector_bytes: usize) -> usize {
+    if vector_bytes == 64 { 4 } else { 2 }
+}
+
 // SAFETY: it is four words, and needs no instructions of its own.
 unsafe impl<T: Sum> Vector for [T; 4] {
     type Word = T;
     type Sum = T;
-    const WIDTH: usize = 2;
+    const WIDTH: usize = tile_width(16);
+    const UNROLLED: usize = UNROLLED;
 
     #[inline(never)]
     unsafe fn enter(work: impl FnOnce()) {
@@ -29,77 +38,29 @@ unsafe impl<T: Sum> Vector for [T; 4] {
     unsafe fn plus(self, sums: Self) -> Self {
         std::array::from_fn(|lane| self[lane].plus(sums[lane]))
     }
-}
 
-macro_rules! vectors {
-    ($($name:ident($register:ty): $word:ty => $sum:ty, $features:literal, $plus:ident, |$s:ident, $l:ident, $r:ident| $body:expr;)+) => {$(
-        #[derive(Clone, Copy)]
-        #[repr(transparent)]
-        pub struct $name($register);
+    #[inline(always)]
+    unsafe fn load_first(start: *const T, count: usize) -> Self {
+        let mut words = [T::default(); 4];
+        // SAFETY: guaranteed by the caller.
+        unsafe { start.copy_to_nonoverlapping(words.as_mut_ptr(), count) };
+        words
+    }
 
-        // SAFETY: it is one register, and its methods use only the features that `enter` enables.
-        unsafe impl Vector for $name {
-            type Word = $word;
-            type Sum = $sum;
-            const WIDTH: usize = if size_of::<Self>() == 64 { 4 } else { 2 };
+    #[inline(always)]
+    unsafe fn store_first(self, start: *mut T, count: usize) {
+        // SAFETY: guaranteed by the caller.
+        unsafe { start.copy_from_nonoverlapping(self.as_ptr(), count) }
+    }
 
-            #[target_feature(enable = $features)]
-            #[inline(never)]
-            unsafe fn enter(work: impl FnOnce()) {
-                work()
-            }
-
-            #[inline(always)]
-            unsafe fn plus_product(self, Self($l): Self, Self($r): Self) -> Self {
-                let $s = self.0;
-                // SAFETY: guaranteed by the caller.
-                Self(unsafe { $body })
-            }
-
-            #[inline(always)]
-            unsafe fn plus(self, sums: Self) -> Self {
-                // SAFETY: guaranteed by the caller.
-                Self(unsafe { $plus(self.0, sums.0) })
-            }
-
-            #[inline(always)]
-            unsafe fn load_first(start: *const $word, count: usize) -> Self {
-                let (start, units) = (start.cast(), count * size_of::<$word>() / size_of::<i32>());
-                // SAFETY: guaranteed by the caller. Each arm's register is of this vector's size.
-                unsafe {
-                    match size_of::<Self>() {
-                        64 => transmute_copy(&_mm512_maskz_loadu_epi32(first_bits(units), start)),
-                        _ => transmute_copy(&_mm256_maskload_epi32(start, first_lanes(units))),
-                    }
-                }
-            }
-
-            #[inline(always)]
-            unsafe fn store_first(self, start: *mut $word, count: usize) {
-                let (start, units) = (start.cast(), count * size_of::<$word>() / size_of::<i32>());
-                // SAFETY: as above.
-                unsafe {
-                    match size_of::<Self>() {
-                        64 => _mm512_mask_storeu_epi32(start, first_bits(units), transmute_copy(&self)),
-                        _ => _mm256_maskstore_epi32(start, first_lanes(units), transmute_copy(&self)),
-                    }
-                }
-            }
-
-            #[inline(always)]
-            unsafe fn transpose(square: [[$word; 8]; 8]) -> [[$word; 8]; 8] {
-                match size_of::<$word>() {
-                    // SAFETY: the types are of one size, and each of these vectors has AVX.
-                    4 => unsafe { transmute_copy(&transpose(transmute_copy(&square))) },
-                    _ => std::array::from_fn(|row| std::array::from_fn(|column| square[column][row])),
-                }
-            }
-        }
-    )+};
+    #[inline(always)]
+    unsafe fn transpose(square: [[T; 8]; 8]) -> [[T; 8]; 8] {
+        transposed_word_by_word(square)
+    }
 }
 
 vectors! {
-    F32x8(__m256): f32 => f32, "avx2,fma", _mm256_add_ps, |sums, a, b| _mm256_fmadd_ps(a, b, sums);
+    F32x8(__m256): f32 => f32, "avx2,f16c,fma", _mm256_add_ps, |sums, a, b| _mm256_fmadd_ps(a, b, sums);
     F64x4(__m256d): f64 => f64, "avx2,fma", _mm256_add_pd, |sums, a, b| _mm256_fmadd_pd(a, b, sums);
     I32x8(__m256i): i32 => i32, "avx2,fma", _mm256_add_epi32, |sums, a, b| _mm256_add_epi32(sums, _mm256_mullo_epi32(a, b));
     I16x16(__m256i): Pair => i32, "avx2,fma", _mm256_add_epi32, |sums, a, b| _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
@@ -108,6 +69,39 @@ vectors! {
     I32x16(__m512i): i32 => i32, "avx512bw,avx512vl", _mm512_add_epi32, |sums, a, b| _mm512_add_epi32(sums, _mm512_mullo_epi32(a, b));
     I16x32(__m512i): Pair => i32, "avx512bw,avx512vl,avx512vnni", _mm512_add_epi32, |sums, a, b| _mm512_dpwssd_epi32(sums, a, b);
     Bf16x32(__m512): Pair => f32, "avx512bw,avx512vl,avx512bf16", _mm512_add_ps, |sums, a, b| _mm512_dpbf16_ps(sums, pairs(a), pairs(b));
+}
+
+#[inline(always)]
+unsafe fn load_f16<V: Vector>(start: *const f16) -> V {
+    // SAFETY: the caller can read one for each lane. Each arm's register is of the vector's size.
+    unsafe {
+        match size_of::<V>() {
+            64 => transmute_copy(&_mm512_cvtph_ps(_mm256_loadu_si256(start.cast()))),
+            _ => transmute_copy(&_mm256_cvtph_ps(_mm_loadu_si128(start.cast()))),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn load_first<V: Vector>(start: *const i32, count: usize) -> V {
+    // SAFETY: the caller can read so many. Each arm's register is of the vector's size.
+    unsafe {
+        match size_of::<V>() {
+            64 => transmute_copy(&_mm512_maskz_loadu_epi32(first_bits(count), start)),
+            _ => transmute_copy(&_mm256_maskload_epi32(start, first_lanes(count))),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn store_first<V: Vector>(vector: V, start: *mut i32, count: usize) {
+    // SAFETY: the caller can write so many. Each arm's register is of the vector's size.
+    unsafe {
+        match size_of::<V>() {
+            64 => _mm512_mask_storeu_epi32(start, first_bits(count), transmute_copy(&vector)),
+            _ => _mm256_maskstore_epi32(start, first_lanes(count), transmute_copy(&vector)),
+        }
+    }
 }
 
 #[inline(always)]
