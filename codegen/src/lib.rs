@@ -45,7 +45,7 @@ pub use element::{Element, Format};
 pub use emit::Library;
 pub use graph::{BlockId, Fold, Location, Type, Update, Value};
 pub use scalar_op::{Direction, ScalarOp};
-pub use target::Target;
+pub use target::{Target, enabled_features};
 pub use verify::Fault;
 pub use view::{View, strides};
 

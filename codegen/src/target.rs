@@ -11,6 +11,19 @@ pub struct Target {
     cpu: String,
     /// LLVM's list, such as `+avx2,-avx512f`.
     features: String,
+    enabled: Vec<String>,
+}
+
+/// The names that one of LLVM's lists leaves on. A later entry overrides an earlier one: a model's features come first,
+/// and then those that the host shows and hides, or that the user gives.
+pub fn enabled_features(list: &str) -> Vec<String> {
+    let mut features: Vec<String> = Vec::new();
+    for (sign, name) in list.split(',').filter_map(|it| it.split_at_checked(1)) {
+        let takes_its_extensions = sign == "-" && ["sve", "sme"].contains(&name);
+        features.retain(|it| it != name && !(takes_its_extensions && it.starts_with(name)));
+        features.extend((sign == "+" && !name.starts_with("reserve-")).then(|| name.into()));
+    }
+    features
 }
 
 impl Target {
@@ -22,7 +35,7 @@ impl Target {
             _ => return None,
         };
         let cpu = if ["", "generic"].contains(&cpu) { baseline } else { cpu };
-        Some(Self { architecture, cpu: cpu.into(), features: features.into() })
+        Some(Self { architecture, cpu: cpu.into(), features: features.into(), enabled: enabled_features(features) })
     }
 
     /// Every Arm CPU can do what x86-64 has needed an extension for.
@@ -31,7 +44,7 @@ impl Target {
     }
 
     fn has(&self, feature: &str) -> bool {
-        self.features.split(',').any(|it| it.strip_prefix('+') == Some(feature))
+        self.enabled.iter().any(|it| it == feature)
     }
 
     pub(crate) fn has_fma(&self) -> bool {
@@ -43,7 +56,7 @@ impl Target {
     }
 
     pub(crate) fn converts_f64_to_f16(&self) -> bool {
-        self.architecture == Architecture::Aarch64
+        self.is_arm_or_has("avx512fp16")
     }
 
     pub(crate) fn rounds_to_whole_numbers(&self) -> bool {
@@ -77,5 +90,26 @@ impl Target {
         };
         let (cpu, features) = (&self.cpu, format!("{first_feature},{}", self.features));
         format!(r#"{widths}"target-cpu"="{cpu}" "target-features"="{}""#, features.trim_end_matches(','))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn x86(features: &str) -> Target {
+        Target::new("x86_64", "generic", features).unwrap()
+    }
+
+    #[test]
+    fn a_later_feature_overrides_an_earlier() {
+        let target = x86("+avx2,+avx512bw,+fma,-f16c,-avx512bw,-fma,+f16c");
+        assert_eq!((target.vector_bytes(), target.has_fma(), target.converts_f16()), (32, false, true));
+    }
+
+    #[test]
+    fn x86_converts_f64_to_f16_only_with_avx512fp16() {
+        assert!(x86("+f16c,+avx512fp16").converts_f64_to_f16());
+        assert!(!x86("+f16c,-avx512fp16").converts_f64_to_f16());
     }
 }

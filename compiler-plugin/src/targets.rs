@@ -1,7 +1,7 @@
 //! What a module is being compiled for.
 
 use crate::ir::{Op, Result};
-use codegen::Target;
+use codegen::{Target, enabled_features};
 
 pub const HOW_TO_NAME_A_CPU: &str = "give iree-compile --iree-hal-target-device=local \
     --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host, or use iree-collectives-compile";
@@ -61,14 +61,7 @@ impl Targets {
     /// The features of the CPU target, if there is just one.
     pub fn cpu_features(&self) -> Vec<String> {
         let [list] = self.quoted_after("cpu_features = \"")[..] else { return Vec::new() };
-        // An Arm host's list has its model's features, and then those that its kernel shows and hides.
-        let mut features: Vec<String> = Vec::new();
-        for (sign, name) in list.split(',').filter_map(|it| it.split_at_checked(1)) {
-            let takes_its_extensions = sign == "-" && ["sve", "sme"].contains(&name);
-            features.retain(|it| it != name && !(takes_its_extensions && it.starts_with(name)));
-            features.extend((sign == "+" && !name.starts_with("reserve-")).then(|| name.into()));
-        }
-        features
+        enabled_features(list)
     }
 
     fn quoted_after(&self, opening: &str) -> Vec<&str> {
