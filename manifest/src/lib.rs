@@ -25,6 +25,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub const VERSION: u32 = 4;
 pub const REFLECTION_KEY: &str = "collectives.manifest";
+/// On a module that the importer wrote: the version of its format.
+pub const IMPORT_VERSION_KEY: &str = "collectives.import_version";
 /// The VM module from which a program imports its host streams.
 pub const STREAM_MODULE: &str = "host_streams";
 /// HAL's `send_recv` names a peer in a signed 16-bit field.

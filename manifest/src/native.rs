@@ -18,6 +18,8 @@ pub const CODE: &str = "__native_code";
 pub const CONSTANTS: &str = "__native_constants";
 /// The code may read this many bytes before and after any tensor, and ignores what it finds there.
 pub const SLACK_BYTES: usize = 512;
+/// A smaller collective is over before another thread could have taken it.
+pub const FEWEST_BYTES_OVERLAPPED: usize = 16 << 10;
 
 /// What the table starts with.
 pub mod slot {
@@ -228,6 +230,11 @@ pub enum Portion {
 }
 
 impl Work {
+    /// Whether its results follow from its operands and the rank alone, so that it may be moved, repeated or dropped.
+    pub fn is_pure(&self) -> bool {
+        matches!(self, Self::Kernel(_) | Self::ReplicaId | Self::PartitionId)
+    }
+
     /// Each is an operand's position, and that of the result that it may be in the place of.
     pub fn aliases(&self) -> &[[usize; 2]] {
         match self {

@@ -1,10 +1,8 @@
 //! Which collectives may run beside computation, and how much memory that may take.
 
 use crate::graph::{Graph, Node};
-use manifest::native::{Transfer, Work};
+use manifest::native::{FEWEST_BYTES_OVERLAPPED, Transfer, Work};
 
-/// A smaller one is no reason to move anything.
-const FEWEST_BYTES: usize = 16 << 10;
 const LEAST_CAP: usize = 64 << 20;
 /// The cap has room for so many of the largest collective.
 const LARGEST_IN_FLIGHT: usize = 4;
@@ -19,7 +17,7 @@ pub enum Overlap {
 
 impl Overlap {
     pub fn is_worth_it(self, graph: &Graph, node: &Node) -> bool {
-        let least = if self == Self::All { 1 } else { FEWEST_BYTES };
+        let least = if self == Self::All { 1 } else { FEWEST_BYTES_OVERLAPPED };
         self != Self::Nothing && reorderable(graph, node).is_some() && bytes_exchanged(graph, node) >= least
     }
 }

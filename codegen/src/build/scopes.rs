@@ -99,7 +99,7 @@ impl Builder {
     }
 
     pub fn call(&mut self, work: Work, operands: &[Value], results: &[Type]) -> Vec<Value> {
-        let is_pure = matches!(work, Work::Kernel(_) | Work::ReplicaId | Work::PartitionId);
+        let is_pure = work.is_pure();
         let mut operands = operands.to_vec();
         work.aliases().iter().for_each(|[operand, _]| operands[*operand] = self.private(operands[*operand]));
         self.graph.calls.push(work);

@@ -66,7 +66,7 @@ pub fn shift_between_trips(graph: &mut Graph, function: BlockId, overlap: Overla
 
 /// Whether it may run in another trip, as a copy.
 fn can_move(graph: &Graph, node: &Node) -> bool {
-    let is_pure = matches!(graph.work(node), None | Some(Work::Kernel(_) | Work::ReplicaId | Work::PartitionId));
+    let is_pure = graph.work(node).is_none_or(Work::is_pure);
     is_pure && node.op != Op::Exit && node.op.blocks().is_empty() && node.fold().and_then(Fold::block).is_none()
 }
 
@@ -108,20 +108,17 @@ impl Loop {
         let is_ordered = |node: &Node| graph.communicates(node) && reorderable(graph, node).is_none();
         graph.walk(body).into_iter().all(|it| !is_ordered(&graph[it])).then_some(())?;
 
-        let mut of_counter = FxHashSet::default();
-        for &id in nodes {
-            let is_known = |value: &Value| {
-                graph.depth(*value) <= depth
-                    || *value == parameters[counter.position]
-                    || graph.node_of(*value).is_some_and(|it| of_counter.contains(&it))
-            };
-            if can_move(graph, &graph[id]) && graph[id].operands.iter().all(is_known) {
-                of_counter.insert(id);
-            }
-        }
         let (test, rest) = nodes.split_at(1 + nodes.iter().position(|it| graph[*it].op == Op::Exit)?);
         let (parameters, yields, test, rest) = (parameters.clone(), yields.clone(), test.to_vec(), rest.to_vec());
-        Some(Self { id, body, depth, counter, parameters, yields, test, rest, of_counter })
+        let mut found =
+            Self { id, body, depth, counter, parameters, yields, test, rest, of_counter: Default::default() };
+        for &id in nodes {
+            if can_move(graph, &graph[id]) && graph[id].operands.iter().all(|it| found.follows_from_counter(graph, *it))
+            {
+                found.of_counter.insert(id);
+            }
+        }
+        Some(found)
     }
 
     fn count(&self) -> Value {

@@ -1,20 +1,19 @@
 //! Shardings: refuses programs that are still global, and records those that the importer wrote.
 
 use crate::ir::{Op, Result, Shaped, Value};
-use manifest::{FunctionShardings, Manifest, Sharding};
+use manifest::{FunctionShardings, IMPORT_VERSION_KEY, Manifest, Sharding};
 use melior::ir::attribute::{DictionaryAttribute, StringAttribute};
 
 /// On an argument or result: a [`Sharding`] as JSON.
 const SHARDING: &str = "collectives.sharding";
-/// On the module: the version of the importer's format.
-const FORMAT: &str = "collectives.import_version";
+/// Of imported modules.
 const NEWEST_FORMAT: i64 = 1;
 
 const PARTITIONER_CALLS: [&str; 3] = ["SPMDFullToShardShape", "SPMDShardToFullShape", "xla.sdy."];
 
 /// A program that XLA has yet to partition would compile, and then quietly compute something else.
 pub fn refuse_unpartitioned(module: Op) -> Result {
-    if let Some(version) = module.integer(FORMAT).filter(|version| *version > NEWEST_FORMAT) {
+    if let Some(version) = module.integer(IMPORT_VERSION_KEY).filter(|version| *version > NEWEST_FORMAT) {
         return Err(module.error(format!("was imported in format {version}; upgrade iree-collectives")));
     }
     let several_partitions = module.integer("mhlo.num_partitions").is_some_and(|count| count > 1);

@@ -46,6 +46,11 @@ def call_target(op: Any) -> str:
     return str(op.attributes["call_target_name"].value)
 
 
+def definition(value: Any) -> Any:
+    """The op that gives the value, or `None` for a block's argument."""
+    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
 def integer(number: int) -> Any:
     return ir.IntegerAttr.get(ir.IntegerType.get_signless(32), number)
 

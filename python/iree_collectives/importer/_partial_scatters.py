@@ -10,7 +10,7 @@ import re
 from typing import Any
 
 from .. import _jax_internals
-from ._jaxlib import Ops, body_of, ir, mesh_of
+from ._jaxlib import Ops, body_of, definition, ir, mesh_of
 
 _MANUAL = "sdy.manual_computation"
 # The mesh and the axes of a sum of whole arrays.
@@ -47,7 +47,7 @@ def _adds_rows_to_zeros(scatter: Any) -> bool:
 
 
 def _is_zero(value: Any) -> bool:
-    maker = value.owner.operation if isinstance(value, ir.OpResult) else None
+    maker = definition(value)
     if maker and maker.name in _KEEP_ZEROS:
         return _is_zero(maker.operands[0])
     return bool(maker and maker.name == "stablehlo.constant" and _ZERO.match(str(maker.attributes["value"])))

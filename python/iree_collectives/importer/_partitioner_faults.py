@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._jaxlib import Ops, ir, mesh_of, stablehlo
+from ._jaxlib import Ops, definition, ir, mesh_of, stablehlo
 
 _BARRIER = "stablehlo.optimization_barrier"
 _NEVER_UNREDUCED = {
@@ -77,8 +77,7 @@ def _constrain_like(model: Any, value: Any) -> None:
 
 def _reduce_first(constraint: Any) -> None:
     """It can leave a product or a sum `unreduced`, but may add up the wrong parts of other ops that combine shards."""
-    value = constraint.operands[0]
-    if isinstance(value, ir.OpResult) and value.owner.operation.name in _NEVER_UNREDUCED:
+    if (source := definition(constraint.operands[0])) and source.name in _NEVER_UNREDUCED:
         reduced, count = re.subn(r", unreduced=\w*\{.*?\}", "", str(constraint.attributes["sharding"]))
         if count:
             with ir.InsertionPoint(constraint):
@@ -192,6 +191,6 @@ def _clamped(start: Any, last: int) -> Any:
     # The partitioner moves less data where it can see that a start is constant.
     if last == 0:
         return constant(0)
-    if isinstance(start, ir.OpResult) and start.owner.operation.name == "stablehlo.constant":
-        return constant(int(np.clip(np.array(start.owner.attributes["value"]), 0, last)))
+    if (source := definition(start)) and source.name == "stablehlo.constant":
+        return constant(int(np.clip(np.array(source.attributes["value"]), 0, last)))
     return stablehlo("clamp", start.type, constant(0), start, constant(last))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ._constraints import Constraints
-from ._jaxlib import Ops, ir
+from ._jaxlib import Ops, definition
 
 _IDEMPOTENT = ("stablehlo.minimum", "stablehlo.maximum", "stablehlo.and", "stablehlo.or")
 _KEEP_THEIR_VALUE = ("stablehlo.broadcast_in_dim", "stablehlo.convert", "stablehlo.optimization_barrier")
@@ -54,16 +54,12 @@ def _can_pad_with_initial_value(window: Any) -> bool:
     if not _padding(window, window.operands[0].type.rank).any():
         return True
     ops, start = [op.operation.name for op in window.regions[0].blocks[0].operations], window.operands[-1]
-    while (source := _definition(start)) and source.name in _KEEP_THEIR_VALUE:
+    while (source := definition(start)) and source.name in _KEEP_THEIR_VALUE:
         start = source.operands[start.result_number]
     if ops == ["stablehlo.add", "stablehlo.return"]:
         # jaxlib cannot read the attribute of a complex constant.
         return bool(source and source.name in _CONSTANTS and _ZERO.search(source.get_asm(use_local_scope=True)))
     return len(ops) == 2 and ops[0] in _IDEMPOTENT
-
-
-def _definition(value: Any) -> Any:
-    return None if isinstance(value.owner, ir.Block) else value.owner.operation
 
 
 def _hard_axes(op: Any, lengths: list[int], window: list[int], dilations: tuple[str, str], parts: int) -> list[int]:

@@ -8,7 +8,7 @@ use crate::{
     progress::Progress,
     system::{interrupt::Interrupts, lock},
 };
-use manifest::Scalar;
+use manifest::{Scalar, native::FEWEST_BYTES_OVERLAPPED};
 use std::{
     cell::Cell,
     collections::HashMap,
@@ -22,8 +22,6 @@ use std::{
 
 /// How many completed collectives a message about a stuck rank lists.
 const RECENT: usize = 4;
-/// A smaller collective is over before another thread could have taken it.
-const FEWEST_BYTES_OVERLAPPED: usize = 16 << 10;
 
 /// One rank's end of a group. All of a rank's channels share one queue: its collectives run one at
 /// a time, and any two ranks must run those that they share in the same order.
