@@ -170,7 +170,7 @@ primitives-compile: build
 	THROUGH=compile PRIMITIVES=all $(PYTEST) python/tests/ops/test_primitives.py
 
 # The op tests on IREE's own pipeline, which otherwise gets only the modules that cannot be native.
-test-iree-pipeline: build
+test-iree-pipeline: build target/double/$(GCL_BRIDGE)
 	IREE_COLLECTIVES_CODEGEN=iree $(PYTEST) python/tests/ops --ignore python/tests/ops/test_accuracy.py --ignore python/tests/ops/test_native_code.py
 
 # With every collective in flight, on any backend and at any size.

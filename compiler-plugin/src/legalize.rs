@@ -97,15 +97,16 @@ fn rewrite(module: &mut Module, rewrites: &[Rewrite]) -> Result {
 }
 
 /// Leaves only StableHLO's own ops, in functions without calls, on whole bytes.
-fn expand(module: &mut Module, has_kernels: bool, gamma: Rewrite) -> Result {
+fn expand(module: &mut Module, has_kernels: bool, for_pipeline: &[Rewrite]) -> Result {
     origin::mark_ops_from_jax(module.op());
     rewrite(
         module,
-        &[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE, gamma, hyperbolic::REWRITE, batch_norm::REWRITE],
+        &[tuples::REWRITE, xla_ops::REWRITE, composite::REWRITE, hyperbolic::REWRITE, batch_norm::REWRITE],
     )?;
     if has_kernels {
-        rewrite(module, &[top_k::REWRITE])?;
+        rewrite(module, &[top_k::REWRITE, gamma::AS_CALLS])?;
     }
+    rewrite(module, for_pipeline)?;
     // A kernel's placeholder keeps its function from being inlined, and equal calls from being merged.
     module.run(&format!("{INLINE},func.func(chlo-legalize-to-stablehlo,cse)"))?;
     rewrite(module, &[sub_byte::CANCEL, sub_byte::WIDEN, masks::REWRITE, base_two::REWRITE, philox::REWRITE])
@@ -113,7 +114,7 @@ fn expand(module: &mut Module, has_kernels: bool, gamma: Rewrite) -> Result {
 
 pub fn for_native_code(module: &mut Module, stored: &mut Stored) -> Result {
     donations::record(module.op(), stored);
-    expand(module, true, gamma::AS_CALLS)?;
+    expand(module, true, &[])?;
     rewrite(module, &[complex_product::REWRITE, dequantization::REWRITE, polyphase::REWRITE])?;
     rewrite(
         module,
@@ -146,7 +147,7 @@ pub fn before_conversion(module: &mut Module) -> Result {
         refusals::Origins::of(module.op()),
         Settings::get(module.op())?.targets.backends().iter().all(|it| *it == "llvm-cpu"),
     );
-    expand(module, has_kernels, gamma::AS_CHLO)?;
+    expand(module, has_kernels, &[gamma::AS_CHLO])?;
     rewrite(module, &[if has_kernels { WITH_KERNELS } else { &[] }, FOR_ANY_TARGET].concat())?;
     if has_kernels {
         rewrite(module, &[product::REWRITE])?;
@@ -187,6 +188,7 @@ pub fn after_conversion(module: &mut Module) -> Result {
 
     // Barriers, last, since the steps above would take each for a second name of its buffer.
     many_results::join(module.op());
+    cure(module, "loop_starts", loop_starts::hide);
     cure(module, "dynamic_loops", dynamic_loops::unpack_carried_tensors);
     cure(module, "branch_merge", branch_merge::pad);
     unknown::declare(module.op())?;

@@ -18,6 +18,7 @@ pub mod gather;
 pub mod interior_padding;
 pub mod long_sum;
 pub mod loop_results;
+pub mod loop_starts;
 pub mod map;
 pub mod math;
 pub mod narrow_rounding;

@@ -3,8 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import assert_as_jax, assert_stablehlo
+from checks import assert_as_jax, assert_stablehlo, region
 from jax import lax
+
+import iree_collectives
 
 
 def bump(x, trips, by=1):
@@ -86,3 +88,34 @@ def test_a_branch_leaves_the_value_that_it_may_pass_on(is_taken):
         return y, lax.cond(is_taken, lambda it: it @ it, lambda it: it, y) @ x
 
     assert_as_jax(function, np.arange(64, dtype="f4").reshape(8, 8) % 3, np.bool_(is_taken))
+
+
+@pytest.mark.parametrize("pipeline", ["native", "iree"])
+def test_a_loop_runs_in_a_branch_that_is_kept_only_for_its_collectives(pipeline, monkeypatch):
+    monkeypatch.setenv("IREE_COLLECTIVES_CODEGEN", pipeline)
+    vector, count, flag = "tensor<4xf32>", "tensor<i64>", "tensor<i1>"
+    summed = f"{region('add', 'f32')} {{replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}} : ({vector}) -> {vector}"
+    module = iree_collectives.compile(f"""func.func @main(%x: {vector}, %is_taken: {flag}) -> {vector} {{
+      %zero = stablehlo.constant dense<0> : {count}
+      %one = stablehlo.constant dense<1> : {count}
+      %trips = stablehlo.constant dense<3> : {count}
+      %unused = "stablehlo.if"(%is_taken) ({{
+        %start = stablehlo.add %x, %x : {vector}
+        %end:2 = stablehlo.while(%trip = %zero, %y = %start) : {count}, {vector} cond {{
+          %goes_on = stablehlo.compare LT, %trip, %trips : ({count}, {count}) -> {flag}
+          stablehlo.return %goes_on : {flag}
+        }} do {{
+          %next = stablehlo.add %trip, %one : {count}
+          %square = stablehlo.multiply %y, %y : {vector}
+          %sum = "stablehlo.all_reduce"(%square) {summed}
+          stablehlo.return %next, %sum : {count}, {vector}
+        }}
+        stablehlo.return %end#1 : {vector}
+      }}, {{
+        stablehlo.return %x : {vector}
+      }}) : ({flag}) -> {vector}
+      %total = "stablehlo.all_reduce"(%x) {summed}
+      return %total : {vector}
+    }}""")
+    x = np.arange(8, dtype="f4").reshape(2, 4)
+    np.testing.assert_array_equal(module(x, np.ones(2, bool)), [x.sum(0)] * 2)

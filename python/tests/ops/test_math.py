@@ -58,9 +58,10 @@ def test_complex_functions_are_within_a_few_ulps_of_their_length(dtype):
         assert_within_ulps(found, getattr(np, name)(z.astype("c32")) if exact is None else exact, name)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_gamma_functions_are_within_a_few_ulps(dtype):
+@pytest.mark.parametrize(("pipeline", "dtype"), [("native", "f4"), ("native", "f8"), ("iree", "f4")])
+def test_gamma_functions_are_within_a_few_ulps(pipeline, dtype, monkeypatch):
     """Beside their zeros too. For negative arguments that is of the terms that the reflection formula subtracts."""
+    monkeypatch.setenv("IREE_COLLECTIVES_CODEGEN", pipeline)
     random = np.random.default_rng(0)
     near = [
         it + random.choice([-1, 1], 150) * 2 ** random.uniform(-40, -1, 150) for it in (0, 1, 2, -3, 1.46163214496836)
@@ -76,7 +77,9 @@ def test_gamma_functions_are_within_a_few_ulps(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
-def test_gamma_functions_at_their_poles_and_limits(dtype):
+@pytest.mark.parametrize("pipeline", ["native", "iree"])
+def test_gamma_functions_at_their_poles_and_limits(pipeline, dtype, monkeypatch):
+    monkeypatch.setenv("IREE_COLLECTIVES_CODEGEN", pipeline)
     x = np.array([0, -0.0, -1, -2, -4096, 1, 2, np.inf, -np.inf, np.nan], dtype)
     lgamma, digamma = ours(lambda x: (lax.lgamma(x), lax.digamma(x)), x)
     np.testing.assert_array_equal(lgamma, [np.inf] * 5 + [0, 0, np.inf, np.inf, np.nan])

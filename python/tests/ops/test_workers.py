@@ -29,7 +29,8 @@ def test_results_do_not_depend_on_the_workers(run):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_work_over_span_is_high(run, name):
-    summary = run("python", SCRIPT, name, variables=on_ranks(1, profile="trace.json", project_workers=64)).stderr
+    variables = on_ranks(1, profile="trace.json", project_workers=64, codegen="native")
+    summary = run("python", SCRIPT, name, variables=variables).stderr
     assert float(re.search(r"([\d.]+) by estimated cycles", summary)[1]) >= PROGRAMS[name][2], summary
     assert re.search(r"a projection .*\n(.*\n)*.* at .*large_programs.py:\d+", summary), summary
 

@@ -55,6 +55,17 @@ def test_reduce_window():
     assert_stablehlo(body, [np.ones((1, 64, 64, 1), "f2"), np.float16(0)], np.full((1, 1, 1, 1), 4096, "f2"))
 
 
+def test_splat_operands():
+    def function(x):
+        two = jnp.full(4, 2, "f4")
+        first = jnp.arctan2(x, two)
+        return first + jnp.arctan2(
+            lax.while_loop(lambda y: y.sum() > 0.1, lambda y: jnp.arctan2(y, two), x + first), two
+        )
+
+    assert_as_jax(function, np.arange(1, 5, dtype="f4"), tolerance=1e-6)
+
+
 def test_tiny_floats():
     assert_as_jax(lambda x: x.astype("f2"), np.array([0, 1, -3, 2.5]).astype(jnp.float8_e5m2))
 

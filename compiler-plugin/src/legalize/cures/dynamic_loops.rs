@@ -14,12 +14,14 @@ pub fn unpack_carried_tensors(module: Op) {
     if !module.walk().flat_map(Op::results).any(is_dynamic) {
         return;
     }
-    for op in module.walk().filter(|op| CARRIERS.iter().any(|name| op.is(name))) {
-        let unpacked = |value| {
-            // What only passes through has been unpacked where it came in.
-            let is_computed = Shaped::try_of(value).is_some() && op.definition_of(value).is_some();
-            if is_computed { Builder::before(op).opaque_tensor(value) } else { value }
-        };
-        op.set_operands(&op.operands().into_iter().map(unpacked).collect::<Vec<_>>());
-    }
+    module.walk().filter(|op| CARRIERS.iter().any(|name| op.is(name))).for_each(hide_computed_tensors);
+}
+
+/// Passes its operands through barriers. What only passes through a block has had one where it came in.
+pub fn hide_computed_tensors(op: Op) {
+    let hidden = |value| {
+        let is_computed = Shaped::try_of(value).is_some() && op.definition_of(value).is_some();
+        if is_computed { Builder::before(op).opaque_tensor(value) } else { value }
+    };
+    op.set_operands(&op.operands().into_iter().map(hidden).collect::<Vec<_>>());
 }

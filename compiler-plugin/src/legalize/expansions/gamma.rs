@@ -1,6 +1,7 @@
 //! `lgamma` and `digamma`. JAX writes them in CHLO or, from 0.12 on, as calls of the C library.
 //!
-//! Native code has both functions, and takes them as such calls. CHLO's expansions are slower, and lose digits in f32.
+//! Native code has both functions, and takes them as such calls. IREE's pipeline gets CHLO's expansions, in f64,
+//! since they lose digits in f32.
 
 use crate::ir::{Kind, Op, Rewrite, Tensor};
 
@@ -31,7 +32,7 @@ fn as_chlo(op: Op) -> Option<Vec<Tensor>> {
     Some(vec![result.convert(op.declared(0).element())])
 }
 
-/// There CHLO's `digamma` is NaN, and the library's is infinite.
+/// There JAX's CHLO `digamma` is NaN, and the library's is infinite.
 fn at_zero<'c>(x: Tensor<'c>, there: Tensor<'c>, elsewhere: Tensor<'c>) -> Tensor<'c> {
     x.compare("EQ", x.filled(0)).select(there, elsewhere)
 }
