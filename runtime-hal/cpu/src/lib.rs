@@ -13,7 +13,7 @@ mod subnormals;
 
 pub use architecture::{
     HAS_STREAMING_STORES, IREE_FLUSHES_F16, InstructionSet, finish_streaming, has_f16_conversions, has_fast_masks,
-    host_features, is_lacked, narrow_to_f16, prefetch, stream_16_bytes, widen_f16,
+    host_features, is_lacked, narrow_to_f16, prefetch, stream_64_bytes, widen_f16,
 };
 pub use description::describe;
 pub use level::Level;

@@ -25,8 +25,8 @@ impl Stores {
         let streamed = if is_streaming { bytes - bytes % LINE_BYTES } else { 0 };
         // SAFETY: guaranteed by the caller; the target was checked to be aligned.
         unsafe {
-            for offset in (0..streamed).step_by(16) {
-                cpu::stream_16_bytes(source.add(offset), target.add(offset));
+            for offset in (0..streamed).step_by(LINE_BYTES) {
+                cpu::stream_64_bytes(source.add(offset), target.add(offset));
             }
             std::ptr::copy_nonoverlapping(source.add(streamed), target.add(streamed), bytes - streamed);
         }

@@ -98,9 +98,9 @@ pub fn prefetch<T>(address: *const T) {
 /// # Safety
 /// As for `ptr::copy_nonoverlapping`.
 #[inline(always)]
-pub unsafe fn stream_16_bytes(source: *const u8, target: *mut u8) {
+pub unsafe fn stream_64_bytes(source: *const u8, target: *mut u8) {
     // SAFETY: guaranteed by the caller.
-    unsafe { source.copy_to_nonoverlapping(target, 16) }
+    unsafe { source.copy_to_nonoverlapping(target, 64) }
 }
 
 #[inline]

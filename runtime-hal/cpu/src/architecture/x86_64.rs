@@ -117,14 +117,16 @@ pub fn prefetch<T>(address: *const T) {
     unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 }
 
-/// Copies past the caches.
+/// Copies a line past the caches. A loop of single stores is so short that its speed depends on where it is linked.
 ///
 /// # Safety
 /// As for `ptr::copy_nonoverlapping`, with an aligned target. [`finish_streaming`] must come before that is used.
 #[inline(always)]
-pub unsafe fn stream_16_bytes(source: *const u8, target: *mut u8) {
-    // SAFETY: guaranteed by the caller.
-    unsafe { _mm_stream_si128(target.cast(), _mm_loadu_si128(source.cast())) }
+pub unsafe fn stream_64_bytes(source: *const u8, target: *mut u8) {
+    for offset in [0, 16, 32, 48] {
+        // SAFETY: guaranteed by the caller.
+        unsafe { _mm_stream_si128(target.add(offset).cast(), _mm_loadu_si128(source.add(offset).cast())) }
+    }
 }
 
 /// Orders streaming stores before later ones.
