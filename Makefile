@@ -86,7 +86,7 @@ test: build test-gcl test-linked test-newest-jax $(PYPI_MPIS:%=target/%/ready)
 target/jax-%/ready: requirements.txt | $(VENV)/ready
 	$(NEWER_PYTHON) -m venv --clear --without-pip $(@D)
 	$(PIP) --python $(@D)/bin/python install jax==$* $(filter iree-base-compiler%,$(file < $<)) \
-		absl-py equinox flatbuffers flax optax orbax-checkpoint protobuf pytest pytest-xdist
+		absl-py equinox flatbuffers flax optax orbax-checkpoint protobuf pytest pytest-xdist scipy
 	touch $@
 
 $(LATER_JAXES:%=target/jax-%/installed): target/jax-%/installed: target/jax-%/ready $(VENV)/installed
