@@ -156,7 +156,13 @@ impl Scan {
         let cycles = CYCLES * source.len() as u64;
         let after = |before: Option<T::Wide>, own: T::Wide| before.map_or(own, |before| combine(before, own));
         let write = |source: &[T], target: &mut [T], before: Option<T::Wide>| {
-            after(before, self.fold::<T, R>(source, combine, |at, own| target[at] = T::narrow(after(before, own))))
+            // The loops take a few cycles for an element, so they are kept free of branches and of checks of bounds.
+            let target = &mut target[..source.len()];
+            let own = match before {
+                Some(it) => self.fold::<T, R>(source, combine, |at, own| target[at] = T::narrow(combine(it, own))),
+                None => self.fold::<T, R>(source, combine, |at, own| target[at] = T::narrow(own)),
+            };
+            after(before, own)
         };
         let mut stretches = source.chunks(self.stretch).zip(target.chunks_mut(self.stretch));
         let stretches = std::iter::from_fn(|| if self.reverse { stretches.next_back() } else { stretches.next() });
