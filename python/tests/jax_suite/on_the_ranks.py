@@ -20,8 +20,11 @@ def known_failures():
         yield from ((line, reason) for line in lines if not line.startswith("#"))
 
 
-def pytest_configure():
-    """The backend stands in for JAX's CPU, so it takes the tests and the skips of one."""
+def pytest_load_initial_conftests():
+    """The backend stands in for JAX's CPU, so it takes the tests and the skips of one.
+
+    `test_util` keeps the `sys.stdout` of its import. In this hook, unlike `pytest_configure`, that is the tests' own.
+    """
     from jax._src import test_util
 
     test_util._TEST_DUT._set("cpu")
